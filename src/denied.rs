@@ -1,0 +1,135 @@
+use core::fmt;
+use core::time::Duration;
+
+use crate::time::{Timestamp, saturating_nanos};
+
+/// A refusal: why, and when to try again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Denied {
+    wait_nanos: u64,
+    member: u32,
+    reason: Reason,
+}
+
+/// Why a request was [`Denied`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Too few permits are left, or too much work is in flight.
+    Exhausted,
+    /// The request is more than this limit can ever grant at once.
+    TooLarge,
+    /// A keyed table has no room for a new key.
+    Crowded,
+    /// The limit was told to pause.
+    Paused,
+    /// The timestamp is past [`Timestamp::HORIZON`].
+    OutOfRange,
+    /// As many callers as are allowed to wait are waiting already.
+    TooManyWaiters,
+    /// The store behind a shared limit cannot be reached.
+    Unavailable,
+}
+
+const NO_KNOWN_TIME: u64 = u64::MAX;
+const NO_MEMBER: u32 = u32::MAX;
+
+impl Denied {
+    pub(crate) const TOO_LARGE: Self = Self::new(Reason::TooLarge, None);
+    pub(crate) const OUT_OF_RANGE: Self = Self::new(Reason::OutOfRange, None);
+
+    /// Makes a refusal, for a [`Limit`](crate::Limit) of your own.
+    ///
+    /// Give a time whenever waiting can help: waits and queues give up on a refusal without one.
+    #[inline]
+    pub const fn new(reason: Reason, retry_after: Option<Duration>) -> Self {
+        let wait_nanos = match retry_after {
+            Some(wait) => saturating_nanos(wait),
+            None => NO_KNOWN_TIME,
+        };
+        Self { wait_nanos, member: NO_MEMBER, reason }
+    }
+
+    /// A refusal that ends at `due`. Past the horizon it never does.
+    #[inline]
+    pub(crate) fn until(reason: Reason, due: Timestamp, now: Timestamp) -> Self {
+        let wait_nanos = if due <= Timestamp::HORIZON {
+            due.as_nanos().saturating_sub(now.as_nanos())
+        } else {
+            NO_KNOWN_TIME
+        };
+        Self { wait_nanos, member: NO_MEMBER, reason }
+    }
+
+    /// How long after the call's timestamp the permits will be there, if nobody else takes them.
+    ///
+    /// It is rounded up. `None` means that no time is known, as for a request that can never fit.
+    #[inline]
+    pub const fn retry_after(&self) -> Option<Duration> {
+        match self.wait_nanos {
+            NO_KNOWN_TIME => None,
+            nanos => Some(Duration::from_nanos(nanos)),
+        }
+    }
+
+    /// Why the request was refused.
+    #[inline]
+    pub const fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// Among several limits, the position (from 0) of the one that refused for longest.
+    ///
+    /// For nested groups it is the position in the outermost.
+    #[inline]
+    pub const fn member(&self) -> Option<usize> {
+        match self.member {
+            NO_MEMBER => None,
+            member => Some(member as usize),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn by_member(self, position: usize) -> Self {
+        Self { member: u32::try_from(position).unwrap_or(NO_MEMBER), ..self }
+    }
+
+    /// Whichever refusal lasts longer; on a tie, `self`.
+    #[inline]
+    pub(crate) fn or_longer(self, other: Self) -> Self {
+        if other.wait_nanos > self.wait_nanos { other } else { self }
+    }
+}
+
+impl fmt::Debug for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Denied")
+            .field("reason", &self.reason)
+            .field("retry_after", &self.retry_after())
+            .field("member", &self.member())
+            .finish()
+    }
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.reason {
+            Reason::Exhausted => "the limit is used up",
+            Reason::TooLarge => "the request is larger than the limit can ever grant",
+            Reason::Crowded => "the table has no room for a new key",
+            Reason::Paused => "the limit is paused",
+            Reason::OutOfRange => "the timestamp is past the year 2100",
+            Reason::TooManyWaiters => "too many callers are waiting",
+            Reason::Unavailable => "the limit's store cannot be reached",
+        })?;
+        if let Some(member) = self.member() {
+            write!(f, " (member {member})")?;
+        }
+        match self.retry_after() {
+            Some(wait) => write!(f, "; retry after {wait:?}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl core::error::Error for Denied {}

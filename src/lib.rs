@@ -1,0 +1,27 @@
+//! The lock-free rate limiter for hot paths.
+
+#![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+#[cfg(any(feature = "std", test))]
+extern crate std;
+
+mod config_error;
+mod denied;
+mod limit;
+mod limiter;
+mod rule;
+mod sync;
+mod time;
+
+pub use config_error::ConfigError;
+pub use denied::{Denied, Reason};
+pub use limit::{Feedback, Headroom, Limit, Receipt, Settle, try_acquire_all, try_acquire_all_at};
+#[cfg(feature = "std")]
+pub use limiter::{Local, Sharded};
+pub use limiter::{Reservation, TokenBucket};
+pub use rule::{Quota, Usage, Window};
+pub use time::{Clock, SystemClock, Timestamp};
+#[cfg(feature = "std")]
+pub use time::{ManualClock, PreciseClock, StdClock};

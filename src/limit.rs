@@ -1,0 +1,213 @@
+//! What every limiter can do, and the ways to combine them.
+
+mod all;
+mod forward;
+mod headroom;
+mod settle;
+
+use core::time::Duration;
+
+pub use all::{try_acquire_all, try_acquire_all_at};
+pub(crate) use forward::use_clock;
+pub use headroom::Headroom;
+pub use settle::{Feedback, Settle};
+
+use crate::denied::Denied;
+use crate::sync::Change;
+use crate::time::Timestamp;
+
+/// Something that grants permits. Import this trait to call any limiter.
+///
+/// Each call that reads the clock has an `_at` twin that takes the time instead. Asking for zero
+/// permits succeeds and changes nothing. Only the two `blocking` calls ever wait.
+///
+/// A grant orders no other memory: a limiter is not a lock.
+///
+/// # Several limits
+/// References, `Box`es and `Arc`s of limits are limits. So are tuples, arrays, slices and `Vec`s of
+/// them, which grant from every member or from none, and read the first member's clock once. If a
+/// race is lost halfway, what cannot be [undone](Limit::undo) is forfeited.
+///
+/// ```
+/// use penstock::{Limit, Quota, Timestamp, TokenBucket};
+///
+/// let both = (TokenBucket::new(Quota::per_minute(2)), TokenBucket::new(Quota::per_second(1)));
+/// assert!(both.try_acquire_at(1, Timestamp::ZERO).is_ok());
+/// assert_eq!(both.try_acquire_at(1, Timestamp::ZERO).unwrap_err().member(), Some(1));
+/// ```
+///
+/// # Implementing
+/// Four methods are required. A wrapper should also forward [`take_at`](Limit::take_at),
+/// [`undo`](Limit::undo), [`book_at`](Limit::book_at) and `park_until`.
+pub trait Limit {
+    /// Reads this limit's clock.
+    fn now(&self) -> Timestamp;
+
+    /// Takes `n` permits at `now`, or none.
+    ///
+    /// # Errors
+    /// If they are not all there.
+    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied>;
+
+    /// Tells what [`try_acquire_at`](Limit::try_acquire_at) would answer, and takes nothing.
+    ///
+    /// # Errors
+    /// If the permits are not all there.
+    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied>;
+
+    /// The most permits that one call could take at `now`.
+    fn available_at(&self, now: Timestamp) -> u64;
+
+    /// Takes as many permits as there are at `now`, up to `n`, and tells how many.
+    fn acquire_up_to_at(&self, n: u64, now: Timestamp) -> u64 {
+        let mut want = n.min(self.available_at(now));
+        while want > 0 && self.try_acquire_at(want, now).is_err() {
+            let left = self.available_at(now);
+            // Halving ends the loop even where a group counts one limit twice.
+            want = if left < want { left } else { want / 2 };
+        }
+        want
+    }
+
+    /// Takes `n` permits, or none.
+    ///
+    /// # Errors
+    /// If they are not all there.
+    #[inline]
+    fn try_acquire(&self, n: u64) -> Result<(), Denied> {
+        self.try_acquire_at(n, self.now())
+    }
+
+    /// Tells what [`try_acquire`](Limit::try_acquire) would answer, and takes nothing.
+    ///
+    /// # Errors
+    /// If the permits are not all there.
+    #[inline]
+    fn check(&self, n: u64) -> Result<(), Denied> {
+        self.check_at(n, self.now())
+    }
+
+    /// The most permits that one call could take.
+    #[inline]
+    fn available(&self) -> u64 {
+        self.available_at(self.now())
+    }
+
+    /// Takes as many permits as there are, up to `n`, and tells how many.
+    #[inline]
+    fn acquire_up_to(&self, n: u64) -> u64 {
+        self.acquire_up_to_at(n, self.now())
+    }
+
+    /// Blocks the thread until it has `n` permits. It never returns early.
+    ///
+    /// Threads that wait on one [`TokenBucket`](crate::TokenBucket), key of a
+    /// [`Keyed`](crate::Keyed) or [`WarmUp`](crate::WarmUp) go in arrival order. On other limits they
+    /// race when they wake. To wake on time, give the limit a [`PreciseClock`](crate::PreciseClock).
+    ///
+    /// # Errors
+    /// If waiting cannot help, as for a request above the burst.
+    #[cfg(feature = "std")]
+    fn acquire_blocking(&self, n: u64) -> Result<(), Denied> {
+        self.acquire_blocking_timeout(n, Duration::MAX)
+    }
+
+    /// [`acquire_blocking`](Limit::acquire_blocking), for at most `timeout`.
+    ///
+    /// # Errors
+    /// As soon as it is known that the permits will not come in time. Nothing is taken.
+    #[cfg(feature = "std")]
+    fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<(), Denied> {
+        let mut now = self.now();
+        let deadline = now + timeout;
+        let due = loop {
+            match self.book_at(n, deadline.saturating_duration_since(now), now) {
+                Ok(due) => break due,
+                Err(denied) => match denied.retry_after() {
+                    Some(wait) if now + wait <= deadline => self.park_until(now + wait),
+                    _ => return Err(denied),
+                },
+            }
+            now = self.now();
+        };
+        while now < due {
+            self.park_until(due);
+            now = self.now();
+        }
+        Ok(())
+    }
+
+    /// For groups and [`Headroom`]: takes `n` permits if `keep` more are left after them.
+    ///
+    /// The default checks and then takes, so a race can eat into `keep`; and it cannot be undone.
+    ///
+    /// # Errors
+    /// If fewer than `n + keep` permits are there.
+    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+        if keep > 0 {
+            self.check_at(with_kept(n, keep), now)?;
+        }
+        self.try_acquire_at(n, now).map(|()| Receipt::default())
+    }
+
+    /// For groups: gives back unused permits that this limit's [`take_at`](Limit::take_at) took.
+    ///
+    /// It declines, with `false`, unless that is sure to be safe: as a rule, once anyone else has
+    /// taken a permit.
+    fn undo(&self, _receipt: Receipt) -> bool {
+        false
+    }
+
+    /// For waits: takes `n` permits that are due within `max_wait`, and tells when they are due.
+    ///
+    /// The default keeps no line of waiters, and takes only permits that are there now.
+    ///
+    /// # Errors
+    /// If nothing was booked.
+    fn book_at(&self, n: u64, _max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied> {
+        self.try_acquire_at(n, now).map(|()| now)
+    }
+
+    /// For waits: [`Clock::park_until`](crate::Clock::park_until) on this limit's clock.
+    #[cfg(feature = "std")]
+    fn park_until(&self, deadline: Timestamp) {
+        crate::time::park_for(deadline.saturating_duration_since(self.now()));
+    }
+}
+
+/// The permits that must be there for `n` to be taken with `keep` left. Zero always succeeds.
+#[inline]
+fn with_kept(n: u64, keep: u64) -> u64 {
+    if n == 0 { 0 } else { n.saturating_add(keep) }
+}
+
+/// What [`Limit::undo`] needs to reverse one [`Limit::take_at`]. The default one reverses nothing.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    // What the words mean is up to each limiter. Equal words mean that there is nothing to undo.
+    before: u128,
+    after: u128,
+}
+
+impl Receipt {
+    #[inline]
+    pub(crate) fn wide(Change { before, after }: Change<u128>) -> Self {
+        Self { before, after }
+    }
+
+    /// A change to one of several words, which `place` tells apart.
+    #[inline]
+    pub(crate) fn placed(place: u64, Change { before, after }: Change<u64>) -> Self {
+        Self { before: crate::rule::join(place, before), after: crate::rule::join(place, after) }
+    }
+
+    pub(crate) fn into_wide(self) -> Option<Change<u128>> {
+        (self.before != self.after).then_some(Change { before: self.before, after: self.after })
+    }
+
+    pub(crate) fn into_placed(self) -> Option<(u64, Change<u64>)> {
+        let Change { before, after } = self.into_wide()?;
+        let (place, before) = crate::rule::split(before);
+        Some((place, Change { before, after: after as u64 }))
+    }
+}

@@ -1,0 +1,68 @@
+//! Corrections that come after the fact.
+
+use super::Limit;
+use crate::time::Timestamp;
+
+/// A limit whose count can be corrected, for costs that are known only afterwards.
+///
+/// These calls step outside the limit by the amount that they name.
+pub trait Settle: Limit {
+    /// Counts `n` more permits as used, whether or not they are there.
+    ///
+    /// A bucket goes into debt and grants nothing until that is paid. A window's count goes above
+    /// its limit, and expires as any count does.
+    fn charge_at(&self, n: u64, now: Timestamp);
+
+    /// Credits `n` permits, but never above full.
+    ///
+    /// This is no rollback. On a bucket with a line of reservations, later callers get due times
+    /// among the earlier ones and bunch with them: prefer
+    /// [`Reservation::cancel`](crate::Reservation::cancel). For a window, pass the time of the
+    /// grant: a refund for a window that has since closed is then dropped, as it should be.
+    fn refund_at(&self, n: u64, now: Timestamp);
+
+    /// [`charge_at`](Settle::charge_at) the current time.
+    fn charge(&self, n: u64) {
+        self.charge_at(n, self.now());
+    }
+
+    /// [`refund_at`](Settle::refund_at) the current time.
+    fn refund(&self, n: u64) {
+        self.refund_at(n, self.now());
+    }
+}
+
+/// A limit that can follow what the other side says, such as a venue or an HTTP API.
+///
+/// ```
+/// use std::time::Duration;
+/// use penstock::{Feedback, FixedWindow, Limit, Timestamp, Window};
+///
+/// let now = Timestamp::ZERO;
+/// let weight = FixedWindow::aligned(Window::new(6_000, Duration::from_secs(60))?, now);
+/// weight.adopt_used_at(5_900, now);
+/// assert_eq!(weight.available_at(now), 100);
+/// weight.pause_until(now + Duration::from_secs(30));
+/// assert_eq!(weight.available_at(now), 0);
+/// # Ok::<(), penstock::ConfigError>(())
+/// ```
+pub trait Feedback: Settle {
+    /// Raises the count of used permits to `used`. A lower figure changes nothing.
+    ///
+    /// Add to the other side's figure whatever you have sent since it counted. A fixed window drops
+    /// a report whose `now` lies in a window that has closed.
+    fn adopt_used_at(&self, used: u64, now: Timestamp);
+
+    /// Grants nothing before `until`, as `Retry-After` asks. A later call cannot shorten the pause.
+    ///
+    /// A [`TokenBucket`](crate::TokenBucket) or a key has one word of state, so it keeps a pause as
+    /// debt: it refuses as `Exhausted`, it resumes with one permit (a keyed window, at its next
+    /// edge), and a refund or a cancelled reservation pays some of the debt off.
+    /// [`Adjustable`](crate::Adjustable) is the bucket whose pause nothing shortens.
+    fn pause_until(&self, until: Timestamp);
+
+    /// [`adopt_used_at`](Feedback::adopt_used_at) the current time.
+    fn adopt_used(&self, used: u64) {
+        self.adopt_used_at(used, self.now());
+    }
+}

@@ -1,0 +1,88 @@
+use core::fmt;
+use core::time::Duration;
+
+use crate::limit::Receipt;
+use crate::sync::{AtomicU64, AtomicU128, Ordering};
+use crate::time::Timestamp;
+
+/// State that a take can be given back to.
+///
+/// Giving back from the middle of the line would put two callers in one slot, and giving back late
+/// would add to a bucket that has refilled. So only a word that is as the take left it is restored.
+pub(crate) trait Undo: Sync {
+    fn undo(&self, receipt: Receipt) -> bool;
+}
+
+impl Undo for AtomicU64 {
+    fn undo(&self, receipt: Receipt) -> bool {
+        receipt.into_placed().is_some_and(|(_, change)| {
+            // Relaxed: the word publishes no other memory.
+            self.compare_exchange(change.after, change.before, Ordering::Relaxed, Ordering::Relaxed)
+                .is_ok()
+        })
+    }
+}
+
+impl Undo for AtomicU128 {
+    fn undo(&self, receipt: Receipt) -> bool {
+        receipt.into_wide().is_some_and(|change| {
+            // Relaxed: it restores an earlier value, and publishes nothing new.
+            self.compare_exchange(change.after, change.before, Ordering::Relaxed, Ordering::Relaxed)
+                .is_ok()
+        })
+    }
+}
+
+/// Permits that are booked for a moment ahead. Wait for [`delay`](Reservation::delay), then go.
+///
+/// Dropping it keeps the booking.
+#[must_use = "the permits may be used only after `delay()`"]
+pub struct Reservation<'a> {
+    owner: &'a dyn Undo,
+    receipt: Receipt,
+    booked_at: Timestamp,
+    ready_at: Timestamp,
+}
+
+impl<'a> Reservation<'a> {
+    pub(crate) fn new(
+        owner: &'a dyn Undo,
+        receipt: Receipt,
+        booked_at: Timestamp,
+        ready_at: Timestamp,
+    ) -> Self {
+        Self { owner, receipt, booked_at, ready_at }
+    }
+
+    /// A booking of zero permits.
+    pub(crate) fn empty(owner: &'a dyn Undo, now: Timestamp) -> Self {
+        Self::new(owner, Receipt::default(), now, now)
+    }
+
+    /// The time from the booking until the permits are due.
+    pub const fn delay(&self) -> Duration {
+        self.ready_at.saturating_duration_since(self.booked_at)
+    }
+
+    /// When the permits are due.
+    pub const fn ready_at(&self) -> Timestamp {
+        self.ready_at
+    }
+
+    /// Gives up permits that were not used, and tells whether they went back.
+    ///
+    /// They go back only while this is the newest booking, so cancel newest first. Otherwise they
+    /// are forfeited, because later callers have been given times that count on them.
+    pub fn cancel(self) -> bool {
+        self.owner.undo(self.receipt)
+    }
+}
+
+impl fmt::Debug for Reservation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reservation")
+            .field("delay", &self.delay())
+            .field("ready_at", &self.ready_at)
+            .finish()
+    }
+}

@@ -1,0 +1,247 @@
+//! One limit over all cores, by leases.
+
+mod local;
+mod pool;
+mod stash;
+
+use alloc::sync::Arc;
+use core::fmt;
+
+use crossbeam_utils::CachePadded;
+pub use local::Local;
+use pool::Pool;
+use stash::{Seen, Stash};
+
+use crate::config_error::{ConfigError, or_panic};
+use crate::denied::Denied;
+use crate::limit::{Limit, Receipt, Settle, use_clock};
+use crate::rule::Quota;
+use crate::sync::thread_hint;
+use crate::time::{Clock, SystemClock, Timestamp};
+
+const MAX_SHARDS: usize = 4_096;
+/// The place in a receipt of the shared bucket. Stripe `i` is place `i + 1`.
+const SHARED_BUCKET: u64 = 0;
+
+/// One token bucket for many cores. The common call reads no clock and shares no cache line.
+///
+/// Each shard leases a batch of permits from a shared bucket and spends them alone. The leases,
+/// an eighth of the burst at most, come out of the shared bucket's burst, so the whole never grants
+/// more than a [`TokenBucket`](crate::TokenBucket) may, and one busy core still gets the full rate.
+/// A burst under about 32 for each shard gets no leases, and acts as a plain bucket.
+///
+/// Clones share the limit. A thread that can own a handle is faster still with [`Sharded::local`].
+///
+/// ```
+/// use penstock::{Limit, Quota, Sharded};
+///
+/// let limit = Sharded::per_core(Quota::per_second(1_000_000));
+/// std::thread::scope(|scope| {
+///     scope.spawn(|| assert!(limit.try_acquire(1).is_ok()));
+///     let mut local = limit.local();
+///     scope.spawn(move || assert!(local.try_acquire(1).is_ok()));
+/// });
+/// ```
+///
+/// # What it gives up
+/// - A call can be refused while other shards hold leased permits, and one call can take at most
+///   [`max_request`](Sharded::max_request).
+/// - A charge leaves leased permits spendable. Waiting threads keep no order.
+/// - A call that reads no clock counts at the moment it is made. `_at` calls may come in any order,
+///   but if you mix the two kinds, the timestamps must be current readings of this limit's clock.
+#[derive(Clone)]
+pub struct Sharded<C = SystemClock> {
+    /// The slots for calls through `&self`; a power of two of them.
+    stripes: Arc<[CachePadded<Stash>]>,
+    pool: Arc<Pool>,
+    clock: C,
+}
+
+impl Sharded {
+    /// A limit with `shards` leases for threads, and as many for [`Local`] handles.
+    ///
+    /// # Panics
+    /// If `shards` is zero or above 4,096.
+    #[track_caller]
+    pub fn new(quota: Quota, shards: usize) -> Self {
+        or_panic(Self::try_new(quota, shards))
+    }
+
+    /// [`Sharded::new`] for sizes from configuration.
+    ///
+    /// # Errors
+    /// If `shards` is zero or above 4,096.
+    pub fn try_new(quota: Quota, shards: usize) -> Result<Self, ConfigError> {
+        ConfigError::check_size("shards", shards, MAX_SHARDS)?;
+        let stripes = shards.next_power_of_two();
+        Ok(Self {
+            stripes: (0..stripes).map(|_| CachePadded::new(Stash::new())).collect(),
+            pool: Arc::new(Pool::new(quota, shards, stripes)),
+            clock: SystemClock,
+        })
+    }
+
+    /// A limit with a shard for each core that this process may use.
+    pub fn per_core(quota: Quota) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self::new(quota, cores.min(MAX_SHARDS))
+    }
+
+    /// Reads `clock` instead of the system's.
+    pub fn with_clock<C: Clock>(self, clock: C) -> Sharded<C> {
+        Sharded { stripes: self.stripes, pool: self.pool, clock }
+    }
+}
+
+impl<C: Clock> Sharded<C> {
+    /// A handle that owns a lease, and spends it with no atomic operation.
+    ///
+    /// There is one such lease for each shard. A handle made while all are taken still works, at the
+    /// speed of a call through `&self`.
+    pub fn local(&self) -> Local<C>
+    where
+        C: Clone,
+    {
+        Local::new(self.clone())
+    }
+
+    /// The most permits that one call can take: the burst, less the leases.
+    pub fn max_request(&self) -> u64 {
+        self.pool.bucket.burst()
+    }
+
+    #[inline]
+    fn stripe_of(&self, hint: usize) -> usize {
+        hint & (self.stripes.len() - 1)
+    }
+
+    /// The leased permits that this thread could spend at `now`.
+    fn held(&self, now: Timestamp) -> u64 {
+        let stash = &self.stripes[self.stripe_of(thread_hint::assigned())];
+        let permits = stash.look().permits();
+        if stash.latest() <= now && now <= Timestamp::HORIZON { permits } else { 0 }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn acquire_slowly(&self, n: u64) -> Result<(), Denied> {
+        let stripe = self.stripe_of(thread_hint::assigned());
+        // Looking first makes the reading later than every spend that the claim follows.
+        let seen = self.stripes[stripe].look();
+        self.take_from(stripe, seen, n, self.now()).map(drop)
+    }
+
+    #[inline]
+    fn take_from(
+        &self,
+        stripe: usize,
+        seen: Seen,
+        n: u64,
+        now: Timestamp,
+    ) -> Result<Receipt, Denied> {
+        let stash = &self.stripes[stripe];
+        if n <= seen.permits() {
+            if now <= Timestamp::HORIZON && stash.reach(now) {
+                match stash.spend(seen, n) {
+                    Some(change) => return Ok(Receipt::placed(stripe as u64 + 1, change)),
+                    None => thread_hint::move_on(),
+                }
+            }
+        } else if self.pool.lease_size > 0 && stash.latest() <= now {
+            // Checked before the claim, so that a refusal writes nothing.
+            self.pool.check(seen.permits(), n, now)?;
+            if let Some(verdict) = self.refill(stash, seen, n, now) {
+                return verdict.map(|()| Receipt::default());
+            }
+        }
+        self.pool.bucket.take_at(n, 0, now)
+    }
+
+    /// `None` if the slot is not to be had for a draw at `now`.
+    fn refill(
+        &self,
+        stash: &Stash,
+        seen: Seen,
+        n: u64,
+        now: Timestamp,
+    ) -> Option<Result<(), Denied>> {
+        let mut lease = stash.claim(seen)?;
+        let verdict = (lease.latest <= now).then(|| self.pool.draw(&mut lease, n, now));
+        stash.deposit(&lease);
+        verdict
+    }
+}
+
+impl<C: Clock> Limit for Sharded<C> {
+    use_clock!();
+
+    #[inline]
+    fn try_acquire(&self, n: u64) -> Result<(), Denied> {
+        if n == 0 {
+            return Ok(());
+        }
+        let stash = &self.stripes[self.stripe_of(thread_hint::current())];
+        let seen = stash.look();
+        if n <= seen.permits() {
+            match stash.spend(seen, n) {
+                Some(_) => return Ok(()),
+                None => thread_hint::move_on(),
+            }
+        }
+        self.acquire_slowly(n)
+    }
+
+    #[inline]
+    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.take_at(n, 0, now).map(drop)
+    }
+
+    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.pool.check(self.held(now), n, now)
+    }
+
+    fn available_at(&self, now: Timestamp) -> u64 {
+        (self.held(now) + self.pool.bucket.available_at(now)).min(self.max_request())
+    }
+
+    #[inline]
+    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+        // Kept permits must be where every thread can reach them.
+        if n == 0 || keep > 0 {
+            return self.pool.bucket.take_at(n, keep, now);
+        }
+        let stripe = self.stripe_of(thread_hint::assigned());
+        self.take_from(stripe, self.stripes[stripe].look(), n, now)
+    }
+
+    fn undo(&self, receipt: Receipt) -> bool {
+        match receipt.into_placed() {
+            None => false,
+            Some((SHARED_BUCKET, change)) => {
+                self.pool.bucket.undo(Receipt::placed(SHARED_BUCKET, change))
+            }
+            Some((place, change)) => {
+                self.stripes.get(place as usize - 1).is_some_and(|stash| stash.unspend(change))
+            }
+        }
+    }
+}
+
+impl<C: Clock> Settle for Sharded<C> {
+    fn charge_at(&self, n: u64, now: Timestamp) {
+        self.pool.bucket.charge_at(n, now);
+    }
+
+    fn refund_at(&self, n: u64, now: Timestamp) {
+        self.pool.bucket.refund_at(n, now);
+    }
+}
+
+impl<C> fmt::Debug for Sharded<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sharded")
+            .field("shards", &self.pool.seats.len())
+            .field("lease_size", &self.pool.lease_size)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,107 @@
+//! One lease slot: permits drawn from the shared bucket and not yet spent.
+//!
+//! The limit holds as long as a slot never holds more than one lease, and its permits are spent no
+//! earlier than they were drawn and no later than the next draw. So a slot is claimed before the
+//! draw, and it serves no call that is stamped earlier than one it has served.
+
+use crate::sync::{AtomicU64, Change, Ordering};
+use crate::time::Timestamp;
+
+#[derive(Debug)]
+pub(super) struct Stash {
+    word: AtomicU64,
+    /// The latest timestamp that this slot drew or spent at.
+    latest: AtomicU64,
+}
+
+/// From the top: the number of refills, the claim flag, the permits.
+///
+/// The refills keep a suspended caller from mistaking a new lease for the one that it looked at.
+#[derive(Clone, Copy)]
+pub(super) struct Seen(u64);
+
+const CLAIMED: u64 = 1 << 16;
+const ONE_REFILL: u64 = CLAIMED << 1;
+
+/// A slot's content, while its claimant holds it.
+#[derive(Debug, Default)]
+pub(super) struct Lease {
+    pub(super) permits: u64,
+    pub(super) latest: Timestamp,
+}
+
+impl Seen {
+    /// A claimed slot shows none: its claimant has them.
+    #[inline]
+    pub(super) fn permits(self) -> u64 {
+        self.0 & (CLAIMED - 1)
+    }
+}
+
+impl Stash {
+    pub(super) fn new() -> Self {
+        Self { word: AtomicU64::new(0), latest: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn look(&self) -> Seen {
+        // Acquire, with the Release in `spend` and `deposit`: `latest` is as new as the word.
+        Seen(self.word.load(Ordering::Acquire))
+    }
+
+    /// Call after [`Stash::look`].
+    #[inline]
+    pub(super) fn latest(&self) -> Timestamp {
+        // Relaxed, like every access to `latest`: the word orders them.
+        Timestamp::from_nanos(self.latest.load(Ordering::Relaxed))
+    }
+
+    /// Notes that a spend at `now` follows. `false` if `now` is too old for this slot.
+    #[inline]
+    pub(super) fn reach(&self, now: Timestamp) -> bool {
+        let latest = self.latest();
+        if now > latest {
+            self.latest.fetch_max(now.as_nanos(), Ordering::Relaxed);
+        }
+        now >= latest
+    }
+
+    /// Spends `n` of the permits seen, unless another thread got there first.
+    #[inline]
+    pub(super) fn spend(&self, seen: Seen, n: u64) -> Option<Change<u64>> {
+        let change = Change { before: seen.0, after: seen.0 - n };
+        // Release: see `look`.
+        self.word
+            .compare_exchange(change.before, change.after, Ordering::Release, Ordering::Relaxed)
+            .is_ok()
+            .then_some(change)
+    }
+
+    /// Puts back a spend, if nothing has happened to the slot since.
+    pub(super) fn unspend(&self, change: Change<u64>) -> bool {
+        // Relaxed: it publishes nothing new.
+        self.word
+            .compare_exchange(change.after, change.before, Ordering::Relaxed, Ordering::Relaxed)
+            .is_ok()
+    }
+
+    /// Takes the slot's content for the caller alone, if it is still as seen.
+    pub(super) fn claim(&self, seen: Seen) -> Option<Lease> {
+        if seen.0 & CLAIMED != 0 {
+            return None;
+        }
+        let claimed = (seen.0 - seen.permits()) | CLAIMED;
+        // Relaxed: `look` has acquired this very value.
+        self.word.compare_exchange(seen.0, claimed, Ordering::Relaxed, Ordering::Relaxed).ok()?;
+        Some(Lease { permits: seen.permits(), latest: self.latest() })
+    }
+
+    /// Ends a claim.
+    pub(super) fn deposit(&self, lease: &Lease) {
+        self.reach(lease.latest);
+        // Relaxed: only the claimant writes a claimed word.
+        let refills = self.word.load(Ordering::Relaxed) - CLAIMED;
+        // Release: see `look`.
+        self.word.store(refills.wrapping_add(ONE_REFILL) | lease.permits, Ordering::Release);
+    }
+}

@@ -1,0 +1,166 @@
+//! The token bucket, as the generic cell rate algorithm.
+//!
+//! The state is the tick at which the bucket will be full again. It only moves forward as permits
+//! are taken, so a stale timestamp finds fewer permits and never more.
+
+use core::time::Duration;
+
+use super::ticks::Ticks;
+use super::{MAX_STATE, Quota, Rule, check_request, saturate};
+use crate::denied::{Denied, Reason};
+use crate::time::Timestamp;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gcra {
+    ticks: Ticks,
+    burst: u64,
+    /// The burst in ticks: how far ahead of the time the state may run.
+    depth: u64,
+}
+
+/// A request that is willing to wait.
+#[derive(Clone, Copy)]
+pub(crate) struct Ask {
+    pub(crate) take: u64,
+    /// The permits that must be there before the caller may go.
+    pub(crate) need: u64,
+    pub(crate) max_wait: Duration,
+}
+
+impl Ask {
+    pub(crate) const fn prepaid(n: u64, max_wait: Duration) -> Self {
+        Self { take: n, need: n, max_wait }
+    }
+
+    pub(crate) const fn on_credit(n: u64, max_wait: Duration) -> Self {
+        Self { take: n, need: 0, max_wait }
+    }
+
+    /// Refuses if `due` is further off than the caller will wait.
+    pub(super) fn accept(&self, due: Timestamp, now: Timestamp) -> Result<(), Denied> {
+        if due <= (now + self.max_wait).min(Timestamp::HORIZON) {
+            return Ok(());
+        }
+        Err(Denied::until(Reason::Exhausted, due, now))
+    }
+}
+
+impl Gcra {
+    pub(crate) const fn new(quota: Quota) -> Self {
+        let ticks = Ticks::new(quota);
+        Self { ticks, burst: quota.burst(), depth: ticks.cost(quota.burst()) }
+    }
+
+    pub(crate) const fn burst(&self) -> u64 {
+        self.burst
+    }
+
+    /// The state of a bucket that is empty at `now`.
+    pub(crate) fn drained(&self, now: Timestamp) -> u64 {
+        self.ticks.clamped(now) + self.depth
+    }
+
+    /// When `need` permits, at most the burst, are there. Never before `now`.
+    #[inline]
+    pub(crate) fn due(&self, state: u64, need: u64, now: Timestamp) -> Timestamp {
+        now.max(self.ticks.time_of(state.saturating_sub(self.depth - self.ticks.cost(need))))
+    }
+
+    /// Books a place in line. [`Gcra::due`] on the same state tells when it comes up.
+    pub(crate) fn book(&self, state: u64, ask: Ask, now: Timestamp) -> Result<u64, Denied> {
+        check_request(ask.need, self.burst, now)?;
+        ask.accept(self.due(state, ask.need, now), now)?;
+        Ok(self.charge(state, ask.take, now))
+    }
+
+    /// Moves the permits used at `now`, and `carried` more, under another rule, rounding up.
+    ///
+    /// Also returns the permits that the new state is too narrow to hold.
+    pub(crate) fn convert(
+        &self,
+        state: u64,
+        carried: u64,
+        to: &Self,
+        now: Timestamp,
+    ) -> (u64, u64) {
+        let owed = u128::from(state.saturating_sub(self.ticks.clamped(now)));
+        let ((old, old_unit), (new, new_unit)) =
+            (self.ticks.permit_ratio(), to.ticks.permit_ratio());
+        let (whole, part) = (owed * old_unit / old, owed * old_unit % old);
+        let whole = saturate(whole).saturating_add(carried);
+        let cost = (u128::from(whole) * new + (part * new).div_ceil(old)).div_ceil(new_unit);
+        let start = to.ticks.clamped(now);
+        let room = MAX_STATE - start;
+        if cost <= u128::from(room) {
+            return (start + cost as u64, 0);
+        }
+        (MAX_STATE, whole.saturating_add(1).saturating_sub(to.ticks.permits_in(room)))
+    }
+
+    /// The rule as plain words, to be published through atomics.
+    pub(crate) const fn to_words(self) -> [u64; 6] {
+        let Ticks { per_nano: [a, b], per_permit: [c, d] } = self.ticks;
+        [a, b, c, d, self.burst, self.depth]
+    }
+
+    #[inline]
+    pub(crate) const fn from_words([a, b, c, d, burst, depth]: [u64; 6]) -> Self {
+        Self { ticks: Ticks { per_nano: [a, b], per_permit: [c, d] }, burst, depth }
+    }
+}
+
+impl Rule for Gcra {
+    #[inline]
+    fn take(&self, state: u64, n: u64, keep: u64, now: Timestamp) -> Result<u64, Denied> {
+        let need = n.saturating_add(keep);
+        check_request(need, self.burst, now)?;
+        let tick = self.ticks.at(now);
+        let slack = self.depth - self.ticks.cost(need);
+        if state > tick + slack {
+            return Err(Denied::until(Reason::Exhausted, self.ticks.time_of(state - slack), now));
+        }
+        Ok(state.max(tick) + self.ticks.cost(n))
+    }
+
+    #[inline]
+    fn available(&self, state: u64, now: Timestamp) -> u64 {
+        if now > Timestamp::HORIZON {
+            return 0;
+        }
+        let owed = state.saturating_sub(self.ticks.at(now));
+        self.ticks.permits_in(self.depth.saturating_sub(owed)).min(self.burst)
+    }
+
+    fn charge(&self, state: u64, n: u64, now: Timestamp) -> u64 {
+        let start = state.max(self.ticks.clamped(now));
+        start.saturating_add(self.ticks.saturating_cost(n)).min(MAX_STATE)
+    }
+
+    fn refund(&self, state: u64, n: u64, now: Timestamp) -> u64 {
+        // Stopping at `now`, not below it, keeps the bucket from holding more than its burst.
+        state.saturating_sub(self.ticks.credit(n)).max(self.ticks.clamped(now)).min(state)
+    }
+
+    fn adopt(&self, state: u64, used: u64, now: Timestamp) -> u64 {
+        state.max(self.charge(0, used, now))
+    }
+
+    fn pause(&self, state: u64, until: Timestamp) -> u64 {
+        if until > Timestamp::HORIZON {
+            return MAX_STATE;
+        }
+        state.max(self.drained(until) - self.ticks.cost(1))
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl super::Forgetful for Gcra {
+    #[inline]
+    fn idle_state(&self, now: Timestamp) -> u64 {
+        self.ticks.clamped(now)
+    }
+
+    fn idle_time(&self, state: u64) -> Timestamp {
+        self.ticks.time_of(state)
+    }
+}

@@ -1,0 +1,116 @@
+//! The unit in which a bucket counts: a tick, chosen so that one permit is a whole number of them.
+//!
+//! A tick is between a quarter of a nanosecond and one. Each call converts its absolute timestamp,
+//! so rounding never accumulates, and four ticks a nanosecond still fit 64 bits at the horizon.
+//! Above four permits a nanosecond a permit is a fraction of a tick, and each call rounds its cost up.
+
+use super::{Quota, YEAR, join, saturate, split};
+use crate::time::Timestamp;
+
+const FINEST: u128 = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticks {
+    /// Ticks in a nanosecond: the whole part, and the rest in units of 2⁻⁶⁴, rounded up.
+    pub(super) per_nano: [u64; 2],
+    /// Ticks in a permit, in the same form. One of the two parts is zero.
+    pub(super) per_permit: [u64; 2],
+}
+
+impl Ticks {
+    pub(super) const fn new(quota: Quota) -> Self {
+        let (permits, period) = (quota.permits() as u128, quota.period().as_nanos());
+        if permits > FINEST * period {
+            return Self::dividing(FINEST, 1, FINEST * period, permits);
+        }
+        // A whole number of ticks in a nanosecond leaves nothing to round. Fine ticks leave room
+        // past the horizon only for a burst that refills within ten years.
+        let refill_years = quota.refill_time(quota.burst()).as_secs() / YEAR.as_secs();
+        let finest = if refill_years < 10 { FINEST } else { 2 };
+        let mut per_nano = 1;
+        while per_nano <= finest {
+            if (per_nano * period).is_multiple_of(permits) {
+                return Self::dividing(per_nano, 1, per_nano * period, permits);
+            }
+            per_nano += 1;
+        }
+        // At least 1.5 ticks a nanosecond, so that all rounding together stays under 1 ns.
+        let per_permit = (3 * period).div_ceil(2 * permits);
+        Self::dividing(per_permit * permits, period, per_permit, 1)
+    }
+
+    const fn dividing(ticks: u128, nanos: u128, cost: u128, permits: u128) -> Self {
+        Self { per_nano: fixed_point(ticks, nanos), per_permit: fixed_point(cost, permits) }
+    }
+
+    /// `time` in ticks, rounded down. It must not be past the horizon.
+    #[inline]
+    pub(super) const fn at(&self, time: Timestamp) -> u64 {
+        let nanos = time.as_nanos();
+        nanos * self.per_nano[0] + split(nanos as u128 * self.per_nano[1] as u128).0
+    }
+
+    /// `time` in ticks, with later times counted as the horizon.
+    #[inline]
+    pub(super) fn clamped(&self, time: Timestamp) -> u64 {
+        self.at(time.min(Timestamp::HORIZON))
+    }
+
+    /// The first time that is at or after `tick`.
+    #[inline]
+    pub(super) fn time_of(&self, tick: u64) -> Timestamp {
+        Timestamp::from_nanos(match self.per_nano {
+            [1, 0] => tick,
+            [whole, fraction] => divide_up(tick, join(whole, fraction)),
+        })
+    }
+
+    /// The ticks that `n` permits cost, rounded up. `n` must be within the burst.
+    #[inline]
+    pub(super) const fn cost(&self, n: u64) -> u64 {
+        n * self.per_permit[0] + self.fractional_cost(n)
+    }
+
+    /// [`Ticks::cost`] for any `n`.
+    pub(super) const fn saturating_cost(&self, n: u64) -> u64 {
+        n.saturating_mul(self.per_permit[0]) + self.fractional_cost(n)
+    }
+
+    #[inline]
+    const fn fractional_cost(&self, n: u64) -> u64 {
+        split(n as u128 * self.per_permit[1] as u128 + u64::MAX as u128).0
+    }
+
+    /// The ticks that `n` permits are worth when given back, rounded down.
+    pub(super) const fn credit(&self, n: u64) -> u64 {
+        n.saturating_mul(self.per_permit[0]) + split(n as u128 * self.per_permit[1] as u128).0
+    }
+
+    /// The whole permits that `ticks` pay for.
+    #[inline]
+    pub(super) const fn permits_in(&self, ticks: u64) -> u64 {
+        match self.per_permit {
+            [0, fraction] => saturate(join(ticks, 0) / fraction as u128),
+            [whole, _] => ticks / whole,
+        }
+    }
+
+    /// The ticks in a permit, as a numerator and a denominator that each fit 65 bits.
+    pub(super) const fn permit_ratio(&self) -> (u128, u128) {
+        match self.per_permit {
+            [0, fraction] => (fraction as u128, 1 << 64),
+            [whole, _] => (whole as u128, 1),
+        }
+    }
+}
+
+const fn fixed_point(numerator: u128, denominator: u128) -> [u64; 2] {
+    let fraction = ((numerator % denominator) << 64).div_ceil(denominator);
+    [(numerator / denominator) as u64, fraction as u64]
+}
+
+/// Out of line, to keep the division out of the callers' hot loops.
+#[inline(never)]
+fn divide_up(tick: u64, per_nano: u128) -> u64 {
+    join(tick, 0).div_ceil(per_nano) as u64
+}

@@ -1,0 +1,81 @@
+//! A rate that starts at a third and climbs with use, as in Guava's `SmoothWarmingUp`.
+//!
+//! Idleness stores time, up to the warm-up period P, and each permit uses up one interval of it. A
+//! permit costs one interval while at most P/2 is stored, rising linearly to three at P.
+
+use core::time::Duration;
+
+use super::ticks::Ticks;
+use super::{Ask, Quota, YEAR, check_request, join, split};
+use crate::config_error::ConfigError;
+use crate::denied::Denied;
+use crate::time::Timestamp;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ramp {
+    ticks: Ticks,
+    burst: u64,
+    /// The warm-up period, in ticks.
+    period: u64,
+}
+
+/// In ticks: when all debt is paid, and how much time is stored then.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Warmth {
+    paid_at: u64,
+    stored: u64,
+}
+
+impl Ramp {
+    pub(crate) fn new(quota: Quota, warm_up: Duration) -> Result<Self, ConfigError> {
+        ConfigError::check_time("warm-up period", warm_up, Duration::from_nanos(1), YEAR)?;
+        let ticks = Ticks::new(quota);
+        Ok(Self { ticks, burst: quota.burst(), period: ticks.at(Timestamp::ZERO + warm_up) })
+    }
+
+    pub(crate) const fn burst(&self) -> u64 {
+        self.burst
+    }
+
+    pub(crate) const fn cold(&self) -> Warmth {
+        Warmth { paid_at: 0, stored: self.period }
+    }
+
+    /// When earlier debt is paid. Never before `now`.
+    pub(crate) fn due(&self, state: Warmth, now: Timestamp) -> Timestamp {
+        now.max(self.ticks.time_of(state.paid_at))
+    }
+
+    /// Books a place in line. The caller always goes on credit: `ask.need` only caps its size.
+    pub(crate) fn book(&self, state: Warmth, ask: Ask, now: Timestamp) -> Result<Warmth, Denied> {
+        check_request(ask.need, self.burst, now)?;
+        ask.accept(self.due(state, now), now)?;
+        let tick = self.ticks.at(now);
+        let before =
+            state.stored.saturating_add(tick.saturating_sub(state.paid_at)).min(self.period);
+        let cost = self.ticks.saturating_cost(ask.take);
+        let stored = before.saturating_sub(cost);
+        let surcharge = self.surcharge_up_to(before) - self.surcharge_up_to(stored);
+        let paid_at = state.paid_at.max(tick).saturating_add(cost).saturating_add(surcharge);
+        Ok(Warmth { paid_at, stored })
+    }
+
+    /// The area between the ramp and the steady cost, from nothing stored up to `stored`.
+    fn surcharge_up_to(&self, stored: u64) -> u64 {
+        match u128::from((2 * stored).saturating_sub(self.period)) {
+            0 => 0,
+            climb => (climb * climb / u128::from(2 * self.period)) as u64,
+        }
+    }
+}
+
+impl Warmth {
+    pub(crate) const fn pack(self) -> u128 {
+        join(self.paid_at, self.stored)
+    }
+
+    pub(crate) const fn unpack(word: u128) -> Self {
+        let (paid_at, stored) = split(word);
+        Self { paid_at, stored }
+    }
+}

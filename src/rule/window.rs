@@ -1,0 +1,65 @@
+use core::time::Duration;
+
+use super::{MAX_PERMITS, check_period};
+use crate::config_error::{ConfigError, ensure};
+use crate::time::saturating_nanos;
+
+/// The rule of a counter: at most `limit` permits in a `period`.
+///
+/// The limit is at most 10¹⁸ and the period at most 100 years.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    limit: u64,
+    period_nanos: u64,
+}
+
+impl Window {
+    /// At most `limit` permits in a `period`.
+    ///
+    /// # Errors
+    /// If either is zero or out of range.
+    pub const fn new(limit: u64, period: Duration) -> Result<Self, ConfigError> {
+        ensure!(ConfigError::check_count("limit", limit, 1, MAX_PERMITS));
+        ensure!(check_period(period));
+        Ok(Self { limit, period_nanos: saturating_nanos(period) })
+    }
+
+    /// The most permits in one window.
+    pub const fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// The length of a window.
+    pub const fn period(&self) -> Duration {
+        Duration::from_nanos(self.period_nanos)
+    }
+
+    pub(crate) const fn period_nanos(&self) -> u64 {
+        self.period_nanos
+    }
+}
+
+/// How much of a window is used, as `X-RateLimit` headers report it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub(crate) used: u64,
+    pub(crate) limit: u64,
+    pub(crate) reset_after: Duration,
+}
+
+impl Usage {
+    /// The permits counted. A charge or a lowered limit can put this above the limit.
+    pub const fn used(&self) -> u64 {
+        self.used
+    }
+
+    /// The permits left.
+    pub const fn remaining(&self) -> u64 {
+        self.limit.saturating_sub(self.used)
+    }
+
+    /// The time until the count is back at zero, if nothing more is taken.
+    pub const fn reset_after(&self) -> Duration {
+        self.reset_after
+    }
+}

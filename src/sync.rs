@@ -1,0 +1,33 @@
+//! The only door to atomics, spinning and parking. The loom build swaps what stands behind it.
+
+#[cfg(penstock_loom)]
+#[path = "sync/loom.rs"]
+mod platform;
+#[cfg(not(penstock_loom))]
+#[path = "sync/native.rs"]
+mod platform;
+
+#[cfg(feature = "std")]
+mod signal;
+#[cfg(feature = "std")]
+pub(crate) mod thread_hint;
+mod update;
+
+pub(crate) use core::sync::atomic::Ordering;
+pub(crate) use platform::*;
+#[cfg(feature = "std")]
+pub(crate) use signal::{Signal, this_thread};
+pub(crate) use update::{Backoff, Change, update, update_wide};
+
+/// Without `std` nobody can wait, so there is nobody to wake.
+#[cfg(not(feature = "std"))]
+pub(crate) struct Signal;
+
+#[cfg(not(feature = "std"))]
+impl Signal {
+    pub(crate) const fn new() -> Self {
+        Self
+    }
+
+    pub(crate) fn notify(&self) {}
+}

@@ -1,0 +1,57 @@
+//! The real primitives.
+
+#[cfg(feature = "alloc")]
+pub(crate) use alloc::sync::Arc;
+pub(crate) use core::hint::spin_loop;
+#[cfg(target_has_atomic = "64")]
+pub(crate) use core::sync::atomic::AtomicU64;
+pub(crate) use core::sync::atomic::{AtomicBool, AtomicUsize, fence};
+#[cfg(not(target_has_atomic = "64"))]
+pub(crate) use portable_atomic::AtomicU64;
+pub(crate) use portable_atomic::AtomicU128;
+#[cfg(feature = "std")]
+pub(crate) use {
+    atomic_wait::{wait as futex_wait, wake_all as futex_wake_all},
+    std::sync::{RwLock, atomic::AtomicU32 as Futex},
+    std::thread::{self, park_timeout},
+};
+
+/// Declares a function that is `const` everywhere but under loom, whose atomics are not.
+macro_rules! const_fn {
+    ($(#[$attribute:meta])* $visibility:vis fn $($rest:tt)*) => {
+        $(#[$attribute])* $visibility const fn $($rest)*
+    };
+}
+pub(crate) use const_fn;
+
+/// Keeps off the memory bus for `spins` spin hints.
+#[inline]
+pub(crate) fn pause(spins: u32) {
+    for _ in 0..spins {
+        spin_loop();
+    }
+}
+
+/// Gives way to the thread that holds a lock.
+pub(crate) fn yield_now() {
+    #[cfg(feature = "std")]
+    thread::yield_now();
+    #[cfg(not(feature = "std"))]
+    spin_loop();
+}
+
+/// `core::cell::UnsafeCell` with loom's interface, which lets loom see each access.
+#[cfg(feature = "alloc")]
+pub(crate) struct UnsafeCell<T>(core::cell::UnsafeCell<T>);
+
+#[cfg(feature = "alloc")]
+impl<T> UnsafeCell<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(core::cell::UnsafeCell::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}
