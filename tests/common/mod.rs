@@ -1,0 +1,78 @@
+//! Helpers that several test files share.
+
+// Each test file uses its own part.
+#![allow(dead_code, unused_imports)]
+
+mod exact_bucket;
+mod spans;
+
+use std::time::{Duration, Instant};
+
+pub use exact_bucket::ExactBucket;
+use penstock::{Denied, Limit, Quota, Timestamp};
+use proptest::test_runner::{Config, RngSeed};
+pub use spans::{assert_calls_within_quota, assert_within_quota};
+
+pub const T0: Timestamp = Timestamp::ZERO;
+/// A moment in 2025, as Unix time.
+pub const UNIX: Timestamp = Timestamp::from_nanos(1_750_000_000_123_456_789);
+pub const NANO: Duration = Duration::from_nanos(1);
+pub const YEAR: Duration = Duration::from_secs(31_557_600);
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub const fn at_ms(millis: u64) -> Timestamp {
+    Timestamp::from_nanos(millis * 1_000_000)
+}
+
+pub const fn at_secs(seconds: u64) -> Timestamp {
+    at_ms(seconds * 1_000)
+}
+
+/// `rate` permits a second, with `burst`.
+pub const fn quota(rate: u64, burst: u64) -> Quota {
+    Quota::per_second(rate).with_burst(burst)
+}
+
+/// Takes one permit at a time until refused, and tells how many were granted.
+pub fn flood(limit: &(impl Limit + ?Sized), now: Timestamp) -> u64 {
+    count_grants(|| limit.try_acquire_at(1, now))
+}
+
+/// Calls until refused, and tells how many calls were granted.
+pub fn count_grants(mut call: impl FnMut() -> Result<(), Denied>) -> u64 {
+    const ENDLESS: u64 = 10_000_000;
+    (0..ENDLESS).find(|_| call().is_err()).expect("never refused")
+}
+
+/// The `retry_after` of a call that must have been refused.
+#[track_caller]
+pub fn wait_of<T: std::fmt::Debug>(verdict: Result<T, Denied>) -> Option<Duration> {
+    verdict.expect_err("should be refused").retry_after()
+}
+
+/// Yields until another thread has made `condition` true.
+#[track_caller]
+pub fn until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < secs(60), "the other thread never got there");
+        std::thread::yield_now();
+    }
+}
+
+/// The same `cases` on every run. Set `PROPTEST_RNG_SEED` and `PROPTEST_CASES` to explore.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0x7065_6e73_746f_636b),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
