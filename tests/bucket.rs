@@ -121,6 +121,16 @@ fn reservations_come_due_in_arrival_order() {
 }
 
 #[test]
+fn a_line_with_no_burst_to_spare_loses_under_a_nanosecond_a_booking() {
+    for (rate, lost) in [(3, 0), (1_000, 0), (7, 2_100), (7_000, 2_100)] {
+        let bucket = bucket(rate, 1);
+        let line = (0..=2_100).map(|_| bucket.reserve_at(1, FOREVER, UNIX).unwrap().delay());
+        let (last, exact) = (line.last().unwrap(), secs(2_100) / rate as u32);
+        assert!((exact..=exact + NANO * lost).contains(&last), "{last:?} at {rate}/s");
+    }
+}
+
+#[test]
 fn a_reservation_past_its_longest_wait_books_nothing() {
     let bucket = bucket(50, 1);
     bucket.try_acquire_at(1, T0).unwrap();

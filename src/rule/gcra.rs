@@ -69,8 +69,11 @@ impl Gcra {
     /// Books a place in line. [`Gcra::due`] on the same state tells when it comes up.
     pub(crate) fn book(&self, state: u64, ask: Ask, now: Timestamp) -> Result<u64, Denied> {
         check_request(ask.need, self.burst, now)?;
-        ask.accept(self.due(state, ask.need, now), now)?;
-        Ok(self.charge(state, ask.take, now))
+        let due = self.due(state, ask.need, now);
+        ask.accept(due, now)?;
+        // Rounding `due` up can use all of the limit's nanosecond of slack. Where the length of a
+        // tick is rounded too, refill starts at `due`, as it does for a caller that retries then.
+        Ok(self.charge(state, ask.take, if self.ticks.are_exact() { now } else { due }))
     }
 
     /// Moves the permits used at `now`, and `carried` more, under another rule, rounding up.

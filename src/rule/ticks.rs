@@ -43,6 +43,11 @@ impl Ticks {
         Self { per_nano: fixed_point(ticks, nanos), per_permit: fixed_point(cost, permits) }
     }
 
+    /// Whether a nanosecond is a whole number of ticks.
+    pub(super) const fn are_exact(&self) -> bool {
+        self.per_nano[1] == 0
+    }
+
     /// `time` in ticks, rounded down. It must not be past the horizon.
     #[inline]
     pub(super) const fn at(&self, time: Timestamp) -> u64 {
