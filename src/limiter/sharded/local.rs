@@ -1,6 +1,7 @@
-use core::fmt;
+use core::{fmt, mem};
 
 use super::Sharded;
+use super::pool::Stamp;
 use super::stash::Lease;
 use crate::denied::Denied;
 use crate::limit::Limit;
@@ -10,6 +11,8 @@ use crate::time::{Clock, SystemClock, Timestamp};
 ///
 /// Dropping it leaves its unspent permits to the next handle.
 pub struct Local<C = SystemClock> {
+    /// The permits of an untimed lease, moved out of it so that the common call tests no flag.
+    untimed: u64,
     lease: Lease,
     /// The slot that this handle has claimed, if one was free.
     seat: Option<usize>,
@@ -23,7 +26,7 @@ impl<C: Clock> Local<C> {
                 stash.claim(stash.look()).map(|lease| (Some(seat), lease))
             });
         let (seat, lease) = claimed.unwrap_or_default();
-        Self { lease, seat, shared }
+        Self { untimed: 0, lease, seat, shared }
     }
 
     /// Takes `n` permits, or none.
@@ -32,8 +35,8 @@ impl<C: Clock> Local<C> {
     /// If this handle's lease and the shared bucket together hold too few.
     #[inline]
     pub fn try_acquire(&mut self, n: u64) -> Result<(), Denied> {
-        if n <= self.lease.permits {
-            self.lease.permits -= n;
+        if n <= self.untimed {
+            self.untimed -= n;
             return Ok(());
         }
         self.acquire_slowly(n)
@@ -49,10 +52,16 @@ impl<C: Clock> Local<C> {
             return Ok(());
         }
         if n <= self.lease.permits && self.serves(now) {
-            self.lease = Lease { permits: self.lease.permits - n, latest: now };
+            self.spend(n, now);
             return Ok(());
         }
-        self.draw(n, now)
+        self.acquire_slowly_at(n, now)
+    }
+
+    #[inline]
+    fn spend(&mut self, n: u64, now: Timestamp) {
+        self.lease.permits -= n;
+        self.lease.latest = now;
     }
 
     #[inline]
@@ -64,24 +73,41 @@ impl<C: Clock> Local<C> {
     #[inline(never)]
     fn acquire_slowly(&mut self, n: u64) -> Result<(), Denied> {
         match self.seat {
-            Some(_) => self.draw(n, self.shared.now()),
+            Some(_) => self.take_seated(n, self.shared.now(), Stamp::Read),
             None => self.shared.try_acquire(n),
         }
     }
 
     #[inline(never)]
-    fn draw(&mut self, n: u64, now: Timestamp) -> Result<(), Denied> {
+    fn acquire_slowly_at(&mut self, n: u64, now: Timestamp) -> Result<(), Denied> {
         match self.seat {
-            Some(_) if self.serves(now) => self.shared.pool.draw(&mut self.lease, n, now),
-            Some(_) => self.shared.pool.bucket.try_acquire_at(n, now),
+            Some(_) => self.take_seated(n, now, Stamp::Given),
             None => self.shared.try_acquire_at(n, now),
         }
+    }
+
+    fn take_seated(&mut self, n: u64, now: Timestamp, stamp: Stamp) -> Result<(), Denied> {
+        if !self.serves(now) {
+            return self.shared.pool.bucket.try_acquire_at(n, now);
+        }
+        self.lease.permits += mem::take(&mut self.untimed);
+        let verdict = if n <= self.lease.permits {
+            self.spend(n, now);
+            Ok(())
+        } else {
+            self.shared.pool.draw(&mut self.lease, n, now, stamp, &self.shared.clock)
+        };
+        if self.lease.untimed {
+            self.untimed = mem::take(&mut self.lease.permits);
+        }
+        verdict
     }
 }
 
 impl<C> Drop for Local<C> {
     fn drop(&mut self) {
         if let Some(seat) = self.seat {
+            self.lease.permits += self.untimed;
             self.shared.pool.seats[seat].deposit(&self.lease);
         }
     }
@@ -89,6 +115,7 @@ impl<C> Drop for Local<C> {
 
 impl<C> fmt::Debug for Local<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Local").field("leased", &self.lease.permits).finish_non_exhaustive()
+        let leased = self.untimed + self.lease.permits;
+        f.debug_struct("Local").field("leased", &leased).finish_non_exhaustive()
     }
 }

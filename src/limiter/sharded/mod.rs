@@ -9,7 +9,7 @@ use core::fmt;
 
 use crossbeam_utils::CachePadded;
 pub use local::Local;
-use pool::Pool;
+use pool::{Pool, Stamp};
 use stash::{Seen, Stash};
 
 use crate::config_error::{ConfigError, or_panic};
@@ -47,8 +47,10 @@ const SHARED_BUCKET: u64 = 0;
 /// - A call can be refused while other shards hold leased permits, and one call can take at most
 ///   [`max_request`](Sharded::max_request).
 /// - A charge leaves leased permits spendable. Waiting threads keep no order.
-/// - A call that reads no clock counts at the moment it is made. `_at` calls may come in any order,
-///   but if you mix the two kinds, the timestamps must be current readings of this limit's clock.
+/// - A call that reads no clock counts at the moment it is made, so the clock must not run
+///   backwards. `_at` calls may come in any order. Where the two kinds mix, some read the clock.
+/// - A [`Headroom`](crate::Headroom) view takes from the shared bucket alone, at a plain bucket's
+///   speed. Its checks also count the calling thread's lease, so they can promise that much more.
 #[derive(Clone)]
 pub struct Sharded<C = SystemClock> {
     /// The slots for calls through `&self`; a power of two of them.
@@ -128,7 +130,7 @@ impl<C: Clock> Sharded<C> {
         let stripe = self.stripe_of(thread_hint::assigned());
         // Looking first makes the reading later than every spend that the claim follows.
         let seen = self.stripes[stripe].look();
-        self.take_from(stripe, seen, n, self.now()).map(drop)
+        self.take_from(stripe, seen, n, self.now(), Stamp::Read).map(drop)
     }
 
     #[inline]
@@ -138,6 +140,7 @@ impl<C: Clock> Sharded<C> {
         seen: Seen,
         n: u64,
         now: Timestamp,
+        stamp: Stamp,
     ) -> Result<Receipt, Denied> {
         let stash = &self.stripes[stripe];
         if n <= seen.permits() {
@@ -150,7 +153,7 @@ impl<C: Clock> Sharded<C> {
         } else if self.pool.lease_size > 0 && stash.latest() <= now {
             // Checked before the claim, so that a refusal writes nothing.
             self.pool.check(seen.permits(), n, now)?;
-            if let Some(verdict) = self.refill(stash, seen, n, now) {
+            if let Some(verdict) = self.refill(stash, seen, n, now, stamp) {
                 return verdict.map(|()| Receipt::default());
             }
         }
@@ -164,9 +167,11 @@ impl<C: Clock> Sharded<C> {
         seen: Seen,
         n: u64,
         now: Timestamp,
+        stamp: Stamp,
     ) -> Option<Result<(), Denied>> {
         let mut lease = stash.claim(seen)?;
-        let verdict = (lease.latest <= now).then(|| self.pool.draw(&mut lease, n, now));
+        let verdict =
+            (lease.latest <= now).then(|| self.pool.draw(&mut lease, n, now, stamp, &self.clock));
         stash.deposit(&lease);
         verdict
     }
@@ -182,7 +187,7 @@ impl<C: Clock> Limit for Sharded<C> {
         }
         let stash = &self.stripes[self.stripe_of(thread_hint::current())];
         let seen = stash.look();
-        if n <= seen.permits() {
+        if n <= seen.permits() && seen.is_untimed() {
             match stash.spend(seen, n) {
                 Some(_) => return Ok(()),
                 None => thread_hint::move_on(),
@@ -211,7 +216,7 @@ impl<C: Clock> Limit for Sharded<C> {
             return self.pool.bucket.take_at(n, keep, now);
         }
         let stripe = self.stripe_of(thread_hint::assigned());
-        self.take_from(stripe, self.stripes[stripe].look(), n, now)
+        self.take_from(stripe, self.stripes[stripe].look(), n, now, Stamp::Given)
     }
 
     fn undo(&self, receipt: Receipt) -> bool {

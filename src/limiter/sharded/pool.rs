@@ -9,10 +9,19 @@ use crate::denied::Denied;
 use crate::limit::Limit;
 use crate::limiter::TokenBucket;
 use crate::rule::Quota;
-use crate::time::Timestamp;
+use crate::time::{Clock, Timestamp};
 
 /// Enough to spread the cost of a draw to nothing; more would only strand permits.
 const MAX_LEASE: u64 = 4_096;
+
+/// Where a call's timestamp came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stamp {
+    /// The caller. It may be stale by any amount.
+    Given,
+    /// The clock, after the last spend from the slot.
+    Read,
+}
 
 #[derive(Debug)]
 pub(super) struct Pool {
@@ -47,13 +56,24 @@ impl Pool {
     }
 
     /// Grants `n` permits, more than `lease` holds, and fills the lease in the same draw.
-    pub(super) fn draw(&self, lease: &mut Lease, n: u64, now: Timestamp) -> Result<(), Denied> {
+    pub(super) fn draw(
+        &self,
+        lease: &mut Lease,
+        n: u64,
+        now: Timestamp,
+        stamp: Stamp,
+        clock: &impl Clock,
+    ) -> Result<(), Denied> {
         if n > self.bucket.burst() {
             return Err(Denied::TOO_LARGE);
         }
         let short = n - lease.permits;
-        let drawn = self.bucket.take_between(short, short + self.lease_size, now)?;
-        *lease = Lease { permits: drawn - short, latest: now };
+        // Untimed spends may have come after `now`. Only the clock can tell.
+        let latest =
+            if lease.untimed && stamp == Stamp::Given { now.max(clock.now()) } else { now };
+        let extra = if latest == now { self.lease_size } else { 0 };
+        let drawn = self.bucket.take_between(short, short + extra, now)?;
+        *lease = Lease { permits: drawn - short, latest, untimed: stamp == Stamp::Read };
         Ok(())
     }
 }

@@ -3,6 +3,9 @@
 //! The limit holds as long as a slot never holds more than one lease, and its permits are spent no
 //! earlier than they were drawn and no later than the next draw. So a slot is claimed before the
 //! draw, and it serves no call that is stamped earlier than one it has served.
+//!
+//! A spend that reads no clock leaves no stamp. So it takes only from an untimed lease: one that
+//! was drawn at a reading of the clock, and whose successor is drawn no earlier than a new reading.
 
 use crate::sync::{AtomicU64, Change, Ordering};
 use crate::time::Timestamp;
@@ -14,20 +17,23 @@ pub(super) struct Stash {
     latest: AtomicU64,
 }
 
-/// From the top: the number of refills, the claim flag, the permits.
+/// From the top: the number of refills, the untimed flag, the claim flag, the permits.
 ///
 /// The refills keep a suspended caller from mistaking a new lease for the one that it looked at.
 #[derive(Clone, Copy)]
 pub(super) struct Seen(u64);
 
 const CLAIMED: u64 = 1 << 16;
-const ONE_REFILL: u64 = CLAIMED << 1;
+const UNTIMED: u64 = CLAIMED << 1;
+const ONE_REFILL: u64 = UNTIMED << 1;
 
 /// A slot's content, while its claimant holds it.
 #[derive(Debug, Default)]
 pub(super) struct Lease {
     pub(super) permits: u64,
     pub(super) latest: Timestamp,
+    /// Calls may spend it without reading the clock.
+    pub(super) untimed: bool,
 }
 
 impl Seen {
@@ -35,6 +41,11 @@ impl Seen {
     #[inline]
     pub(super) fn permits(self) -> u64 {
         self.0 & (CLAIMED - 1)
+    }
+
+    #[inline]
+    pub(super) fn is_untimed(self) -> bool {
+        self.0 & UNTIMED != 0
     }
 }
 
@@ -93,15 +104,16 @@ impl Stash {
         let claimed = (seen.0 - seen.permits()) | CLAIMED;
         // Relaxed: `look` has acquired this very value.
         self.word.compare_exchange(seen.0, claimed, Ordering::Relaxed, Ordering::Relaxed).ok()?;
-        Some(Lease { permits: seen.permits(), latest: self.latest() })
+        Some(Lease { permits: seen.permits(), latest: self.latest(), untimed: seen.is_untimed() })
     }
 
     /// Ends a claim.
     pub(super) fn deposit(&self, lease: &Lease) {
         self.reach(lease.latest);
         // Relaxed: only the claimant writes a claimed word.
-        let refills = self.word.load(Ordering::Relaxed) - CLAIMED;
+        let refills = self.word.load(Ordering::Relaxed) & !(ONE_REFILL - 1);
+        let content = if lease.untimed { UNTIMED | lease.permits } else { lease.permits };
         // Release: see `look`.
-        self.word.store(refills.wrapping_add(ONE_REFILL) | lease.permits, Ordering::Release);
+        self.word.store(refills.wrapping_add(ONE_REFILL) | content, Ordering::Release);
     }
 }

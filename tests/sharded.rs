@@ -1,0 +1,281 @@
+//! `Sharded` and `Local`: leases never add to the limit, and strand little of it.
+
+mod common;
+#[path = "replay/script.rs"]
+mod script;
+#[path = "replay/sharded.rs"]
+mod sharded;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use common::*;
+use penstock::{
+    Clock, Denied, Headroom, Limit, Local, ManualClock, Quota, Reason, Settle, Sharded, Timestamp,
+};
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+const BUSY: Quota = quota(8_000, 8_000);
+
+/// One stripe and one seat, with a lease of four each.
+const SMALL: Quota = quota(64, 64);
+
+type Call = fn(&Sharded<ManualClock>) -> Result<(), Denied>;
+
+fn flood_handle<C: Clock>(handle: &mut Local<C>, now: Timestamp) -> u64 {
+    count_grants(|| handle.try_acquire_at(1, now))
+}
+
+#[derive(Default)]
+struct CountingClock(AtomicU64);
+
+impl Clock for CountingClock {
+    fn now(&self) -> Timestamp {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        T0
+    }
+}
+
+#[test]
+fn a_small_burst_acts_as_a_plain_bucket() {
+    let limit = Sharded::new(quota(10, 10), 16);
+    assert_eq!(limit.max_request(), 10);
+    assert_eq!(flood(&limit, T0), 10);
+    assert_eq!(wait_of(limit.local().try_acquire_at(1, T0)), Some(ms(100)));
+    assert_eq!(flood_handle(&mut limit.local(), at_secs(5)), 10);
+}
+
+#[test]
+fn leases_hoarded_by_many_handles_stay_within_the_burst() {
+    for count in [16, 1_000] {
+        let limit = Sharded::new(BUSY, 4);
+        let mut handles: Vec<_> = (0..count).map(|_| limit.local()).collect();
+        handles.iter_mut().for_each(|handle| handle.try_acquire_at(1, T0).unwrap());
+        let granted: u64 = handles.iter_mut().map(|handle| flood_handle(handle, at_secs(10))).sum();
+        assert!((7_000..=8_000).contains(&granted), "{granted} for {count} handles");
+    }
+}
+
+#[test]
+fn one_busy_thread_gets_the_whole_rate() {
+    let limit = Sharded::new(BUSY, 4);
+    let shared: u64 = (0..=1_000).map(|tick| flood(&limit, at_ms(tick * 100))).sum();
+    let mut handle = Sharded::new(BUSY, 4).local();
+    let owned: u64 = (0..=1_000).map(|tick| flood_handle(&mut handle, at_ms(tick * 100))).sum();
+    for granted in [shared, owned] {
+        assert!((806_000..=808_000).contains(&granted), "{granted}");
+    }
+}
+
+#[test]
+fn the_largest_request_is_published_and_granted() {
+    let limit = Sharded::new(BUSY, 4);
+    let mut handle = limit.local();
+    assert_eq!(limit.max_request(), 7_000);
+    limit.try_acquire_at(1, T0).unwrap();
+    handle.try_acquire_at(1, T0).unwrap();
+    for n in [7_001, 8_000, u64::MAX] {
+        let verdicts = [
+            limit.try_acquire_at(n, at_secs(9)),
+            limit.check_at(n, at_secs(9)),
+            limit.try_acquire(n),
+            handle.try_acquire_at(n, at_secs(9)),
+            handle.try_acquire(n),
+        ];
+        for denied in verdicts.map(Result::unwrap_err) {
+            assert_eq!((denied.reason(), denied.retry_after()), (Reason::TooLarge, None));
+        }
+    }
+    assert_eq!(limit.available_at(at_secs(9)), 7_000);
+    assert_eq!(limit.try_acquire_at(7_000, at_secs(9)), Ok(()));
+    assert_eq!(handle.try_acquire_at(7_000, at_secs(19)), Ok(()));
+}
+
+/// Draws a lease at 0 with `spend`. At 10 s, spends leases between `stale` calls that are stamped 0.
+fn assert_stale_calls_add_nothing(spend: Call, stale: Call) {
+    let clock = ManualClock::new();
+    let limit = Sharded::new(SMALL, 1).with_clock(clock.clone());
+    spend(&limit).unwrap();
+    clock.set(at_secs(10));
+    let mut granted = 0;
+    for _ in 0..6 {
+        granted += (0..4).filter(|_| spend(&limit).is_ok()).count() as u64;
+        let _ = stale(&limit);
+    }
+    granted += flood(&limit, at_secs(10));
+    assert!((56..=60).contains(&granted), "{granted} from the bucket and one lease");
+}
+
+#[test]
+fn a_lease_is_not_refilled_at_an_older_time_than_it_was_spent() {
+    assert_stale_calls_add_nothing(
+        |limit| limit.try_acquire_at(1, limit.now()),
+        |limit| limit.try_acquire_at(1, T0),
+    );
+    assert_stale_calls_add_nothing(
+        |limit| limit.local().try_acquire_at(1, limit.now()),
+        |limit| limit.local().try_acquire_at(1, T0),
+    );
+}
+
+/// A group or a blocking call reads the clock and then passes the time, which can be stale by then.
+#[test]
+fn stale_calls_add_nothing_to_calls_that_read_no_clock() {
+    assert_stale_calls_add_nothing(
+        |limit| limit.try_acquire(1),
+        |limit| limit.try_acquire_at(1, T0),
+    );
+    assert_stale_calls_add_nothing(
+        |limit| limit.local().try_acquire(1),
+        |limit| limit.local().try_acquire_at(1, T0),
+    );
+}
+
+#[test]
+fn one_handle_may_mix_both_kinds_of_call() {
+    let clock = ManualClock::new();
+    let mut handle = Sharded::new(SMALL, 1).with_clock(&clock).local();
+    handle.try_acquire(1).unwrap();
+    handle.try_acquire_at(1, T0).unwrap();
+    clock.set(at_secs(10));
+    (0..3).for_each(|_| handle.try_acquire(1).unwrap());
+    handle.try_acquire_at(1, T0).unwrap();
+    assert_eq!(count_grants(|| handle.try_acquire(1)), 56);
+}
+
+#[test]
+fn a_lease_is_not_spent_earlier_than_it_was_drawn() {
+    let limit = Sharded::new(SMALL, 1).with_clock(ManualClock::new());
+    let mut handle = limit.local();
+    limit.try_acquire_at(1, at_secs(10)).unwrap();
+    handle.try_acquire_at(1, at_secs(10)).unwrap();
+    assert_eq!(limit.available_at(T0), 0);
+    assert_eq!(flood(&limit, T0) + flood_handle(&mut handle, T0), 0);
+    assert_eq!(count_grants(|| limit.try_acquire(1)) + count_grants(|| handle.try_acquire(1)), 0);
+}
+
+#[test]
+fn a_dropped_handle_leaves_its_lease_to_the_next() {
+    let limit = Sharded::new(BUSY, 4).with_clock(ManualClock::new());
+    assert_eq!(count_grants(|| limit.local().try_acquire(1)), 7_000);
+    assert_eq!(count_grants(|| limit.local().try_acquire_at(1, at_secs(10))), 7_000);
+}
+
+#[test]
+fn retry_after_counts_the_callers_own_lease() {
+    let limit = Sharded::new(SMALL, 1);
+    let mut handle = limit.local();
+    handle.try_acquire_at(1, T0).unwrap();
+    limit.try_acquire_at(47, T0).unwrap();
+    assert_eq!(limit.available_at(T0), 4);
+    let wait = secs(1) / 64;
+    assert_eq!(wait_of(limit.try_acquire_at(5, T0)), Some(wait));
+    assert_eq!(wait_of(handle.try_acquire_at(6, T0)), Some(wait * 2));
+    assert_eq!(handle.try_acquire_at(6, T0 + wait * 2), Ok(()));
+}
+
+#[test]
+fn the_common_call_reads_no_clock() {
+    let clock = CountingClock::default();
+    let limit = Sharded::new(BUSY, 4).with_clock(&clock);
+    let mut handle = limit.local();
+    for _ in 0..1_260 {
+        limit.try_acquire(1).unwrap();
+        handle.try_acquire(1).unwrap();
+    }
+    assert_eq!(clock.0.load(Ordering::Relaxed), 20, "one reading for each lease");
+}
+
+#[test]
+fn calls_with_a_timestamp_read_no_clock() {
+    let clock = CountingClock::default();
+    let limit = Sharded::new(BUSY, 4).with_clock(&clock);
+    limit.local().try_acquire_at(500, UNIX).unwrap();
+    assert_eq!(flood_handle(&mut limit.local(), UNIX) + flood(&limit, UNIX), 6_500);
+    assert_eq!(clock.0.load(Ordering::Relaxed), 0);
+}
+
+#[test]
+fn a_lease_is_refused_past_the_horizon() {
+    let limit = Sharded::new(BUSY, 4);
+    let mut handle = limit.local();
+    limit.try_acquire_at(1, T0).unwrap();
+    handle.try_acquire_at(1, T0).unwrap();
+    for now in [Timestamp::HORIZON + NANO, Timestamp::from_nanos(u64::MAX)] {
+        for verdict in [limit.try_acquire_at(1, now), handle.try_acquire_at(1, now)] {
+            assert_eq!(verdict.unwrap_err().reason(), Reason::OutOfRange);
+        }
+        assert_eq!(limit.available_at(now), 0);
+        assert_eq!((limit.try_acquire_at(0, now), handle.try_acquire_at(0, now)), (Ok(()), Ok(())));
+    }
+    assert_eq!(flood(&limit, T0) + flood_handle(&mut handle, T0), 6_998);
+}
+
+#[test]
+fn charges_and_refunds_go_to_the_shared_bucket() {
+    let limit = Sharded::new(SMALL, 1);
+    limit.try_acquire_at(1, T0).unwrap();
+    limit.charge_at(100, T0);
+    assert_eq!(flood(&limit, T0), 4, "the lease stays spendable");
+    limit.refund_at(u64::MAX, T0);
+    assert_eq!(flood(&limit, T0), 56);
+}
+
+#[test]
+fn headroom_is_kept_where_any_thread_can_reach_it() {
+    let limit = Sharded::new(SMALL, 1);
+    let mut cancels = limit.local();
+    limit.try_acquire_at(1, T0).unwrap();
+    assert_eq!(flood(&Headroom::new(&limit, 10), T0), 41);
+    assert_eq!(flood_handle(&mut cancels, T0), 10);
+}
+
+#[test]
+fn an_undo_restores_a_lease_only_if_nothing_happened_since() {
+    let limit = Sharded::new(SMALL, 1);
+    limit.try_acquire_at(1, T0).unwrap();
+    let before = limit.available_at(T0);
+    assert!(limit.undo(limit.take_at(2, 0, T0).unwrap()));
+    assert!(limit.undo(limit.take_at(2, 1, T0).unwrap()));
+    assert_eq!(limit.available_at(T0), before);
+
+    let receipt = limit.take_at(2, 0, T0).unwrap();
+    // The next lease is spent down to the same count.
+    limit.try_acquire_at(3, T0).unwrap();
+    limit.try_acquire_at(2, T0).unwrap();
+    assert!(!limit.undo(receipt));
+}
+
+#[test]
+fn clones_and_handles_share_the_limit_and_outlive_it() {
+    let limit = Sharded::per_core(Quota::per_hour(1).with_burst(10));
+    let (clone, mut handle) = (limit.clone(), limit.local());
+    drop(limit);
+    clone.try_acquire(3).unwrap();
+    let worker = std::thread::spawn(move || count_grants(|| handle.try_acquire(1)));
+    assert_eq!(worker.join().unwrap(), 7);
+}
+
+#[test]
+fn a_bad_number_of_shards_names_the_value_and_the_limit() {
+    for shards in [0, 4_097, usize::MAX] {
+        let message = Sharded::try_new(BUSY, shards).unwrap_err().to_string();
+        assert_eq!(message, format!("shards is {shards}, but must be from 1 to 4096"));
+    }
+    assert_eq!(flood(&Sharded::new(BUSY, 4_096), T0), 8_000);
+}
+
+#[test]
+#[should_panic(expected = "shards is 0")]
+fn zero_shards_panic() {
+    Sharded::new(BUSY, 0);
+}
+
+proptest! {
+    #![proptest_config(seeded(2_000))]
+
+    #[test]
+    fn any_mix_of_calls_keeps_the_limit_and_strands_only_leases(bytes in vec(any::<u8>(), 0..800)) {
+        sharded::replay(&bytes);
+    }
+}
