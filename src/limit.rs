@@ -28,6 +28,10 @@ use crate::time::Timestamp;
 /// them, which grant from every member or from none, and read the first member's clock once. If a
 /// race is lost halfway, what cannot be [undone](Limit::undo) is forfeited.
 ///
+/// A limit that is in a group twice pays twice, but is checked as if it paid once: a take can be
+/// refused after a check or a `retry_after` said that it would pass. List it once, with its whole
+/// cost, in [`try_acquire_all`].
+///
 /// ```
 /// use penstock::{Limit, Quota, Timestamp, TokenBucket};
 ///

@@ -54,10 +54,12 @@ pub trait Feedback: Settle {
     fn adopt_used_at(&self, used: u64, now: Timestamp);
 
     /// Grants nothing before `until`, as `Retry-After` asks. A later call cannot shorten the pause.
+    /// Reservations that are already made, and threads that block on one, keep their times.
     ///
     /// A [`TokenBucket`](crate::TokenBucket) or a key has one word of state, so it keeps a pause as
     /// debt: it refuses as `Exhausted`, it resumes with one permit (a keyed window, at its next
-    /// edge), and a refund or a cancelled reservation pays some of the debt off.
+    /// edge), a reservation on credit goes one permit's time early, and a refund or a cancelled
+    /// reservation pays some of the debt off.
     /// [`Adjustable`](crate::Adjustable) is the bucket whose pause nothing shortens.
     fn pause_until(&self, until: Timestamp);
 

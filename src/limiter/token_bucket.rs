@@ -49,6 +49,8 @@ impl TokenBucket {
 
 impl<C: Clock> TokenBucket<C> {
     /// Starts empty instead of full, as Guava's limiter does.
+    ///
+    /// This reads the clock, so call it after [`with_clock`](TokenBucket::with_clock).
     #[must_use]
     pub fn starting_empty(self) -> Self {
         let now = self.now();
@@ -85,6 +87,7 @@ impl<C: Clock> TokenBucket<C> {
 
     /// Books any number of permits, due as soon as earlier debt is paid. The next caller pays for
     /// them, as in Guava's `SmoothBursty`, so a span can hold up to `n` more than the limit.
+    /// A pause is debt too, and is paid one permit's time before it ends.
     ///
     /// # Errors
     /// If the wait would be longer than `max_wait`. Nothing is booked.
