@@ -62,9 +62,8 @@ impl Signal {
     #[cold]
     fn wake(&self) {
         if self.parked.load(Ordering::Relaxed) != 0 {
-            // Release, with the Acquire in `wait_for`: whoever sleeps on the new epoch has seen
-            // the change.
-            self.epoch.fetch_add(1, Ordering::Release);
+            // Relaxed: the fence in `notify` releases the change to whoever reads this epoch.
+            self.epoch.fetch_add(1, Ordering::Relaxed);
             futex_wake_all(&self.epoch);
         }
         let seats =
@@ -84,7 +83,7 @@ impl Signal {
         // SeqCst: see `notify`.
         fence(Ordering::SeqCst);
         let value = loop {
-            // Acquire: see `wake`.
+            // Acquire, with the fence in `notify`: a sleeper on a new epoch has seen the change.
             let epoch = self.epoch.load(Ordering::Acquire);
             match poll() {
                 Some(value) => break value,
@@ -121,14 +120,13 @@ impl Seat {
     }
 
     fn try_take(&self, waker: &Waker) -> bool {
-        // Acquire, with the Release in `Listener::drop`: the last owner's clearing comes first.
-        if self.taken.swap(true, Ordering::Acquire) {
+        // Relaxed, wherever `taken` changes: the lock puts the last owner's clearing first.
+        if self.taken.swap(true, Ordering::Relaxed) {
             return false;
         }
         // A notifier may be suspended inside the last owner's waker; another seat will do.
         let written = self.waker.try_write().map(|mut slot| *slot = Some(waker.clone())).is_ok();
         if !written {
-            // Relaxed: nothing was written.
             self.taken.store(false, Ordering::Relaxed);
         }
         written
@@ -140,8 +138,7 @@ impl Drop for Listener<'_> {
         if let Ok(mut slot) = self.seat.waker.try_write() {
             *slot = None;
         }
-        // Release: see `Seat::try_take`.
-        self.seat.taken.store(false, Ordering::Release);
+        self.seat.taken.store(false, Ordering::Relaxed);
         self.signal.listening.fetch_sub(1, Ordering::Relaxed);
     }
 }
