@@ -20,7 +20,7 @@ fn reserve_three(bucket: &TokenBucket) -> [Reservation<'_>; 3] {
     [(); 3].map(|()| bucket.reserve_at(1, FOREVER, T0).unwrap())
 }
 
-/// The slowest, fastest and deepest quotas, with and without a whole number of nanoseconds a permit.
+/// The slowest, fastest and deepest quotas, with round and awkward intervals.
 fn extreme_quotas() -> Vec<Quota> {
     let most = 10u64.pow(18);
     [

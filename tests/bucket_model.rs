@@ -66,7 +66,7 @@ proptest! {
         rate in rates(4_000_000_000),
         origin in origins(),
     ) {
-        const CALLS: u64 = 50;
+        const CALLS: u32 = 50;
         let quota = rate.with_burst(10);
         let bucket = TokenBucket::new(quota).starting_empty_at(origin);
         let mut now = origin;
@@ -76,7 +76,7 @@ proptest! {
                 prop_assert_eq!(bucket.try_acquire_at(1, now), Ok(()));
             }
         }
-        let exact = (u128::from(CALLS) * quota.period().as_nanos()).div_ceil(quota.permits().into());
+        let exact = (quota.period() * CALLS).as_nanos().div_ceil(quota.permits().into());
         prop_assert!(now.saturating_duration_since(origin).as_nanos().abs_diff(exact) <= 1);
     }
 
@@ -89,7 +89,8 @@ proptest! {
         let rate = Quota::per_second(permits);
         let quota = rate.with_burst(refilled(rate, YEAR * years).min(10u64.pow(18)) - 1);
         let bucket = TokenBucket::new(quota);
-        let line = std::iter::from_fn(|| bucket.reserve_at(quota.burst(), Duration::MAX, origin).ok());
+        let book = || bucket.reserve_at(quota.burst(), Duration::MAX, origin).ok();
+        let line = std::iter::from_fn(book);
         let grants: Vec<_> = line.map(|booking| (booking.ready_at(), quota.burst())).collect();
         prop_assert!(grants.len() >= 4);
         assert_within_quota(quota, &grants);

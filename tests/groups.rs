@@ -252,7 +252,7 @@ proptest! {
         rules in proptest::array::uniform3((1..500u64, 1..12u64)),
         calls in vec((1..5u64, 0..3u64, 0..400u64, any::<bool>()), 1..60),
     ) {
-        let quotas = rules.map(|(millis, burst)| Quota::new(1, ms(millis)).unwrap().with_burst(burst));
+        let quotas = rules.map(|(gap, burst)| Quota::new(1, ms(gap)).unwrap().with_burst(burst));
         each_shape(|| quotas.map(TokenBucket::new), |group, members| {
             let (mut exact, mut clock) = (quotas.map(ExactBucket::new), UNIX);
             for &(n, keep, step, stale) in &calls {

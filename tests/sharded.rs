@@ -91,7 +91,7 @@ fn the_largest_request_is_published_and_granted() {
     assert_eq!(handle.try_acquire_at(7_000, at_secs(19)), Ok(()));
 }
 
-/// Draws a lease at 0 with `spend`. At 10 s, spends leases between `stale` calls that are stamped 0.
+/// Draws a lease at 0 with `spend`. At 10 s, spends leases between `stale` calls stamped 0.
 fn assert_stale_calls_add_nothing(spend: Call, stale: Call) {
     let clock = ManualClock::new();
     let limit = Sharded::new(SMALL, 1).with_clock(clock.clone());

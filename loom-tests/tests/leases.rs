@@ -178,7 +178,7 @@ fn a_seat_passes_on_the_time_of_its_last_spend() {
         model(3, move || {
             let limiter = limiter();
             limiter.0.local().try_acquire(1).unwrap();
-            // A handle without the seat turns to the stripe. Its time is set ahead, to keep it empty.
+            // A handle without the seat turns to the stripe. Set ahead, that serves nobody.
             limiter.0.try_acquire_at(1, T0).unwrap();
             limiter.0.try_acquire_at(LEASE, at_secs(1_000)).unwrap();
             let ((limit, _), grants) =

@@ -54,9 +54,11 @@ fn check_each<'a, L: Limit + ?Sized + 'a>(
     keep: u64,
     now: Timestamp,
 ) -> Result<(), Denied> {
-    costs.enumerate().fold(Ok(()), |so_far, (position, (limit, n))| {
-        longest(so_far, position, limit.check_at(with_kept(n, keep), now))
-    })
+    let mut verdict = Ok(());
+    for (position, (limit, n)) in costs.enumerate() {
+        verdict = longest(verdict, position, limit.check_at(with_kept(n, keep), now));
+    }
+    verdict
 }
 
 #[inline]

@@ -69,9 +69,12 @@ impl Bounds {
     }
 }
 
+/// An open reservation, and the bounds from before it was made.
+type Booking<'a> = (Reservation<'a>, Bounds);
+
 /// Something that was done to the bucket and has not been cancelled.
 enum Event<'a> {
-    Grant { due: Timestamp, n: u64, on_credit: bool, booking: Option<(Reservation<'a>, Bounds)> },
+    Grant { due: Timestamp, n: u64, on_credit: bool, booking: Option<Box<Booking<'a>>> },
     Refund,
     Tightening,
 }
@@ -133,7 +136,7 @@ impl<'a> Replay<'a> {
         }
         self.bounds.judge(if on_credit { 0 } else { n }, wait, now, verdict);
         if let Ok(booking) = booked {
-            let (due, booking) = (booking.ready_at(), Some((booking, self.bounds)));
+            let (due, booking) = (booking.ready_at(), Some(Box::new((booking, self.bounds))));
             self.events.push(Event::Grant { due, n, on_credit, booking });
             // Refill may start as late as the whole nanosecond at which the booking is due.
             self.bounds.early.charge(n, now);
@@ -149,7 +152,7 @@ impl<'a> Replay<'a> {
             _ => None,
         });
         let Some((place, booking)) = open.rev().nth(newer) else { return };
-        let (booking, before) = booking.take().unwrap();
+        let (booking, before) = *booking.take().unwrap();
         let since = &self.events[place + 1..];
         if booking.cancel() {
             let overtaken = since.iter().any(|event| matches!(event, Event::Grant { .. }));

@@ -1,4 +1,4 @@
-//! Helpers that the models share. A model file starts with `extern crate penstock_loom as penstock;`.
+//! Shared helpers. A model file starts with `extern crate penstock_loom as penstock;`.
 
 // Each file uses its own part.
 #![allow(dead_code, unused_imports)]
