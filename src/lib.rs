@@ -11,6 +11,8 @@ mod config_error;
 mod denied;
 mod limit;
 mod limiter;
+#[cfg(feature = "alloc")]
+pub mod queue;
 mod rule;
 mod sync;
 mod time;

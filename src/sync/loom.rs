@@ -18,6 +18,13 @@ pub(crate) use const_fn;
 /// Backing off changes only timing, and a yield here would hide schedules from loom.
 pub(crate) fn pause(_spins: u32) {}
 
+/// More polls would add schedules and no behaviour.
+pub(crate) fn spin_briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+    poll()
+}
+
+pub(crate) fn prefetch<T>(_place: &T) {}
+
 /// The timeout never fires, so a lost wake-up shows as a deadlock.
 pub(crate) fn park_timeout(_timeout: Duration) {
     thread::park();

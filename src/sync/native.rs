@@ -5,7 +5,9 @@ pub(crate) use alloc::sync::Arc;
 pub(crate) use core::hint::spin_loop;
 #[cfg(target_has_atomic = "64")]
 pub(crate) use core::sync::atomic::AtomicU64;
-pub(crate) use core::sync::atomic::{AtomicBool, AtomicUsize, fence};
+#[cfg(feature = "alloc")]
+pub(crate) use core::sync::atomic::AtomicUsize;
+pub(crate) use core::sync::atomic::{AtomicBool, fence};
 #[cfg(not(target_has_atomic = "64"))]
 pub(crate) use portable_atomic::AtomicU64;
 pub(crate) use portable_atomic::AtomicU128;
@@ -32,6 +34,39 @@ pub(crate) fn pause(spins: u32) {
     }
 }
 
+/// Polls for a few microseconds, which is less than going to sleep and being woken costs.
+#[cfg(feature = "std")]
+#[inline]
+pub(crate) fn spin_briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+    (0..8).find_map(|_| {
+        poll().or_else(|| {
+            pause(16);
+            None
+        })
+    })
+}
+
+/// Starts to bring `place` into the cache.
+#[cfg(feature = "alloc")]
+#[inline]
+pub(crate) fn prefetch<T>(place: &T) {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
+    #[allow(unsafe_code)]
+    // SAFETY: SSE is enabled, and a prefetch reads and writes nothing that the program can see.
+    unsafe {
+        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(core::ptr::from_ref(place).cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    #[allow(unsafe_code)]
+    // SAFETY: a prefetch reads and writes nothing that the program can see.
+    unsafe {
+        let place = core::ptr::from_ref(place);
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+    }
+    let _ = place;
+}
+
 /// Gives way to the thread that holds a lock.
 pub(crate) fn yield_now() {
     #[cfg(feature = "std")]
@@ -41,10 +76,8 @@ pub(crate) fn yield_now() {
 }
 
 /// `core::cell::UnsafeCell` with loom's interface, which lets loom see each access.
-#[cfg(feature = "alloc")]
 pub(crate) struct UnsafeCell<T>(core::cell::UnsafeCell<T>);
 
-#[cfg(feature = "alloc")]
 impl<T> UnsafeCell<T> {
     pub(crate) fn new(value: T) -> Self {
         Self(core::cell::UnsafeCell::new(value))

@@ -1,0 +1,80 @@
+//! What both ends of a queue know, besides the rings.
+
+use super::Terms;
+use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Ordering, Signal};
+
+pub(super) struct Shared {
+    /// It only turns senders away early. The seal on each ring decides which items are in.
+    closed: AtomicBool,
+    /// Until a deadline is used, the receiver looks at the first item alone.
+    has_deadlines: AtomicBool,
+    senders: AtomicUsize,
+    /// For a receiver that has no items.
+    pub(super) on_item: Signal,
+    /// For a receiver that waits for permits: an urgent item, or a deadline before `wakes_at`.
+    pub(super) on_priority: Signal,
+    wakes_at: AtomicU64,
+    /// For the senders of the plain lane and of the urgent one.
+    pub(super) on_room: [Arc<Signal>; 2],
+}
+
+// Unless marked, accesses are Relaxed: no flag publishes memory, and for waiters the fences in
+// `Signal` order them.
+impl Shared {
+    pub(super) fn new() -> Self {
+        Self {
+            closed: AtomicBool::new(false),
+            has_deadlines: AtomicBool::new(false),
+            senders: AtomicUsize::new(0),
+            on_item: Signal::new(),
+            on_priority: Signal::new(),
+            wakes_at: AtomicU64::new(0),
+            on_room: [Arc::new(Signal::new()), Arc::new(Signal::new())],
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+        self.on_item.notify();
+        self.on_room.iter().for_each(|signal| signal.notify());
+    }
+
+    pub(super) fn add_sender(&self) {
+        self.senders.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(super) fn remove_sender(&self) {
+        if self.senders.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.close();
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_deadlines(&self) -> bool {
+        self.has_deadlines.load(Ordering::Relaxed)
+    }
+
+    /// Tells the receiver of an item that has just been published.
+    #[inline]
+    pub(super) fn announce(&self, terms: Terms, urgent: bool) {
+        if terms.deadline.is_some() && !self.has_deadlines() {
+            self.has_deadlines.store(true, Ordering::Relaxed);
+        }
+        self.on_item.notify();
+        let wakes_at = || self.wakes_at.load(Ordering::Relaxed);
+        if urgent || terms.deadline.is_some_and(|deadline| deadline.as_nanos() < wakes_at()) {
+            self.on_priority.notify();
+        }
+    }
+
+    /// Call before listening to `on_priority`.
+    #[cfg(feature = "std")]
+    pub(super) fn plan_to_wake_at(&self, time: crate::time::Timestamp) {
+        self.wakes_at.store(time.as_nanos(), Ordering::Relaxed);
+    }
+}
