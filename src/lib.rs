@@ -9,6 +9,7 @@ extern crate std;
 
 mod config_error;
 mod denied;
+mod ip_key;
 mod limit;
 mod limiter;
 #[cfg(feature = "alloc")]
@@ -19,10 +20,15 @@ mod time;
 
 pub use config_error::ConfigError;
 pub use denied::{Denied, Reason};
+pub use ip_key::IpKey;
 pub use limit::{Feedback, Headroom, Limit, Receipt, Settle, try_acquire_all, try_acquire_all_at};
+pub use limiter::{Adjustable, Bulkhead, FixedWindow, Guard, Reservation, TokenBucket, WarmUp};
+#[cfg(feature = "alloc")]
+pub use limiter::{
+    Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, OwnedGuard, SlidingWindow, Verdict,
+};
 #[cfg(feature = "std")]
 pub use limiter::{Local, Sharded};
-pub use limiter::{Reservation, TokenBucket};
 pub use rule::{Quota, Usage, Window};
 pub use time::{Clock, SystemClock, Timestamp};
 #[cfg(feature = "std")]

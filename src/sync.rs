@@ -9,6 +9,7 @@ mod platform;
 
 #[cfg(feature = "std")]
 mod signal;
+mod spin_lock;
 #[cfg(feature = "std")]
 pub(crate) mod thread_hint;
 mod update;
@@ -17,6 +18,7 @@ pub(crate) use core::sync::atomic::Ordering;
 pub(crate) use platform::*;
 #[cfg(feature = "std")]
 pub(crate) use signal::{Signal, this_thread};
+pub(crate) use spin_lock::SpinLock;
 pub(crate) use update::{Backoff, Change, update, update_wide};
 
 /// Without `std` nobody can wait, so there is nobody to wake.

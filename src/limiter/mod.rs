@@ -1,11 +1,30 @@
-//! One limiter a file: a rule, some atomics, a clock.
+//! One limiter a module: a rule, some atomics, a clock.
 
+mod adjustable;
+mod bulkhead;
+mod fixed_window;
+#[cfg(feature = "alloc")]
+mod keyed;
+mod pause;
 mod reservation;
 #[cfg(feature = "std")]
 mod sharded;
+#[cfg(feature = "alloc")]
+mod sliding;
 mod token_bucket;
+mod warm_up;
 
+pub use adjustable::Adjustable;
+#[cfg(feature = "alloc")]
+pub use bulkhead::OwnedGuard;
+pub use bulkhead::{Bulkhead, Guard};
+pub use fixed_window::FixedWindow;
+#[cfg(feature = "alloc")]
+pub use keyed::{Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, Verdict};
 pub use reservation::Reservation;
 #[cfg(feature = "std")]
 pub use sharded::{Local, Sharded};
+#[cfg(feature = "alloc")]
+pub use sliding::SlidingWindow;
 pub use token_bucket::TokenBucket;
+pub use warm_up::WarmUp;

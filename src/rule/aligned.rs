@@ -9,20 +9,25 @@ use crate::time::Timestamp;
 pub(crate) struct Aligned {
     limit: u64,
     period: u64,
-    /// How long before time zero window 0 opens.
+    /// How long before time zero window 0 opens. Time starts in window 1, so that zero is idle.
     lead: u64,
     count_bits: u32,
 }
 
 impl Aligned {
-    pub(crate) fn new(window: Window, boundary: Timestamp) -> Result<Self, ConfigError> {
+    pub(crate) fn new(window: Window) -> Result<Self, ConfigError> {
         let period = window.period_nanos();
         // The count gets every bit that numbering the windows up to the horizon leaves.
-        let windows = Timestamp::HORIZON.as_nanos() / period + 3;
+        let windows = Timestamp::HORIZON.as_nanos() / period + 4;
         let count_bits = (MAX_STATE / windows).ilog2();
-        let lead = (period - boundary.as_nanos() % period) % period;
-        let rule = Self { limit: window.limit(), period, lead, count_bits };
+        let rule = Self { limit: window.limit(), period, lead: period, count_bits };
         rule.check_limit(window.limit()).map(|()| rule)
+    }
+
+    /// The same windows, with an edge at `boundary`.
+    pub(crate) fn through(self, boundary: Timestamp) -> Self {
+        let period = self.period;
+        Self { lead: period + (period - boundary.as_nanos() % period) % period, ..self }
     }
 
     pub(crate) fn check_limit(&self, limit: u64) -> Result<(), ConfigError> {
@@ -50,7 +55,7 @@ impl Aligned {
 
     #[inline]
     fn close_of(&self, number: u64) -> u64 {
-        (number + 1).saturating_mul(self.period) - self.lead
+        (number + 1).saturating_mul(self.period).saturating_sub(self.lead)
     }
 
     /// The number and count of the window that counts a call at `now`.
@@ -111,7 +116,7 @@ impl Rule for Aligned {
 impl Forgetful for Aligned {
     #[inline]
     fn idle_state(&self, now: Timestamp) -> u64 {
-        self.number_at(now) << self.count_bits
+        (self.number_at(now) << self.count_bits) - 1
     }
 
     fn idle_time(&self, state: u64) -> Timestamp {

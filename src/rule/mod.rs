@@ -46,7 +46,7 @@ pub(crate) trait Rule {
 /// What a table needs of a rule in order to forget keys.
 #[cfg(feature = "alloc")]
 pub(crate) trait Forgetful: Rule {
-    /// The largest state that, from `now` on, acts like a fresh one.
+    /// A state up to which, from `now` on, every state acts like a fresh one.
     fn idle_state(&self, now: Timestamp) -> u64;
     /// When `state` starts to act like a fresh one.
     fn idle_time(&self, state: u64) -> Timestamp;

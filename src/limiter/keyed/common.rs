@@ -1,0 +1,187 @@
+//! The calls that [`Keyed`](super::Keyed) and [`KeyedWindow`](super::KeyedWindow) share.
+
+use super::ledger::{KeyRule, Ledger};
+use crate::time::Timestamp;
+
+/// Enough misses in flight to hide the memory's latency.
+const BATCH: usize = 64;
+
+/// Decides in runs: first the lines of a whole run are fetched, then its keys are charged.
+#[inline]
+pub(super) fn decide_batch<R: KeyRule>(
+    ledger: &Ledger<R>,
+    mut prints: impl Iterator<Item = u64>,
+    n: u64,
+    verdicts: &mut [bool],
+    now: Timestamp,
+) -> usize {
+    let mut decided = 0;
+    for run in verdicts.chunks_mut(BATCH) {
+        let mut fetched = [0; BATCH];
+        let mut count = 0;
+        for print in prints.by_ref().take(run.len()) {
+            ledger.table.prefetch(print);
+            fetched[count] = print;
+            count += 1;
+        }
+        for (verdict, &print) in run.iter_mut().zip(&fetched[..count]) {
+            *verdict = ledger.take(print, n, 0, now).is_ok();
+        }
+        decided += count;
+        if count < run.len() {
+            break;
+        }
+    }
+    verdicts[decided..].fill(false);
+    decided
+}
+
+/// Writes them for a type with the fields `ledger`, `hasher`, `clock` and `keys`.
+macro_rules! keyed_calls {
+    ($keyed:ident) => {
+        impl<K: ?Sized, C, S> $keyed<K, C, S> {
+            /// Reads `clock` instead of the system's.
+            pub fn with_clock<D: Clock>(self, clock: D) -> $keyed<K, D, S> {
+                $keyed { ledger: self.ledger, hasher: self.hasher, clock, keys: PhantomData }
+            }
+
+            /// Hashes keys with `hasher`. Call it before any key is used.
+            pub fn with_hasher<H: BuildHasher>(self, hasher: H) -> $keyed<K, C, H> {
+                $keyed { ledger: self.ledger, hasher, clock: self.clock, keys: PhantomData }
+            }
+
+            /// Hashes keys from a fixed seed, so that a replay crowds out the same keys. Call it
+            /// before any key is used.
+            ///
+            /// The hash may differ between platforms and releases. Whoever knows the seed can make
+            /// keys collide.
+            pub fn with_seed(self, seed: u64) -> $keyed<K, C> {
+                self.with_hasher(KeyHasher::seeded(seed))
+            }
+
+            /// Lets keys that find no room share one bucket, instead of refusing them outright.
+            ///
+            /// What a key gets from that bucket comes on top of its own limit. When that bucket
+            /// refuses, the reason is still [`Reason::Crowded`](crate::Reason::Crowded).
+            #[must_use]
+            pub fn with_overflow(mut self, quota: Quota) -> Self {
+                self.ledger.set_overflow(quota);
+                self
+            }
+
+            /// The number of keys that the table was sized for.
+            pub fn capacity(&self) -> usize {
+                self.ledger.capacity
+            }
+        }
+
+        impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
+            /// Reads this limiter's clock.
+            #[inline]
+            pub fn now(&self) -> Timestamp {
+                self.clock.now()
+            }
+
+            /// Takes `n` of `key`'s permits, or none.
+            ///
+            /// # Errors
+            /// If they are not all there, or the table has no room for a new key.
+            #[inline]
+            pub fn try_acquire<Q: Hash + ?Sized>(&self, key: &Q, n: u64) -> Result<(), Denied>
+            where
+                K: Borrow<Q>,
+            {
+                // Hashing and fetching first lets them overlap with the clock read.
+                let print = fingerprint(&self.hasher, key);
+                self.ledger.table.prefetch(print);
+                self.ledger.take(print, n, 0, self.now()).map(drop)
+            }
+
+            /// [`try_acquire`](Self::try_acquire) at `now`.
+            ///
+            /// # Errors
+            /// If they are not all there, or the table has no room for a new key.
+            #[inline]
+            pub fn try_acquire_at<Q: Hash + ?Sized>(
+                &self,
+                key: &Q,
+                n: u64,
+                now: Timestamp,
+            ) -> Result<(), Denied>
+            where
+                K: Borrow<Q>,
+            {
+                self.ledger.take(fingerprint(&self.hasher, key), n, 0, now).map(drop)
+            }
+
+            /// Asks for `n` permits for each key in turn, with one clock read, and fetches ahead.
+            ///
+            /// It stops at the end of `keys` or of `verdicts`, and tells how many keys it decided.
+            /// Verdicts past that are set to `false`.
+            #[inline]
+            pub fn try_acquire_batch<'k, Q: Hash + ?Sized + 'k>(
+                &self,
+                keys: impl IntoIterator<Item = &'k Q>,
+                n: u64,
+                verdicts: &mut [bool],
+            ) -> usize
+            where
+                K: Borrow<Q>,
+            {
+                self.try_acquire_batch_at(keys, n, verdicts, self.now())
+            }
+
+            /// [`try_acquire_batch`](Self::try_acquire_batch) at `now`.
+            #[inline]
+            pub fn try_acquire_batch_at<'k, Q: Hash + ?Sized + 'k>(
+                &self,
+                keys: impl IntoIterator<Item = &'k Q>,
+                n: u64,
+                verdicts: &mut [bool],
+                now: Timestamp,
+            ) -> usize
+            where
+                K: Borrow<Q>,
+            {
+                let prints = keys.into_iter().map(|key| fingerprint(&self.hasher, key));
+                decide_batch(&self.ledger, prints, n, verdicts, now)
+            }
+
+            /// One key as a [`Limit`](crate::Limit): to peek, wait, settle, or join a group.
+            ///
+            /// Making it, peeking and refunding insert nothing. A charge, an adopted count or a
+            /// pause needs a slot, and is dropped for a key that is crowded out; with an overflow
+            /// bucket, the charge goes there.
+            #[inline]
+            pub fn key<'a, Q: Hash + ?Sized>(
+                &'a self,
+                key: &Q,
+            ) -> impl Feedback + Copy + fmt::Debug + use<'a, K, C, S, Q>
+            where
+                K: Borrow<Q>,
+            {
+                let print = fingerprint(&self.hasher, key);
+                OneKey { ledger: &self.ledger, clock: &self.clock, print }
+            }
+
+            /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
+            pub fn occupancy(&self) -> usize {
+                self.occupancy_at(self.now())
+            }
+
+            /// [`occupancy`](Self::occupancy) at `now`.
+            pub fn occupancy_at(&self, now: Timestamp) -> usize {
+                self.ledger.table.occupancy(now)
+            }
+        }
+
+        impl<K: ?Sized, C, S> fmt::Debug for $keyed<K, C, S> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($keyed))
+                    .field("capacity", &self.capacity())
+                    .finish_non_exhaustive()
+            }
+        }
+    };
+}
+pub(super) use keyed_calls;

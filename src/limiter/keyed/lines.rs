@@ -1,0 +1,104 @@
+//! Where a key may live: in four cache lines, and by preference in the first.
+
+use alloc::boxed::Box;
+
+use super::slot::{EMPTY, Slot};
+use crate::rule::{MAX_STATE, split};
+use crate::sync::prefetch;
+
+/// Small under loom, where each slot multiplies the schedules and a table must fill up quickly.
+const WIDTH: usize = if cfg!(penstock_loom) { 1 } else { 4 };
+
+#[repr(align(64))]
+struct Line([Slot; WIDTH]);
+
+/// Lines come in adjacent pairs, which the CPU tends to fetch together.
+pub(super) struct Lines(Box<[Line]>);
+
+/// A slot that a new key may take, and the word that was seen in it.
+pub(super) struct Vacancy<'a> {
+    pub(super) slot: &'a Slot,
+    pub(super) word: u64,
+}
+
+impl Lines {
+    /// Two slots for each key. They are all written here, so that no call takes a page fault.
+    pub(super) fn new(capacity: usize) -> Self {
+        let pairs = capacity.div_ceil(4).max(2);
+        Self((0..2 * pairs).map(|_| Line(core::array::from_fn(|_| Slot::new()))).collect())
+    }
+
+    #[inline]
+    fn scale(&self, bits: u64) -> usize {
+        split(u128::from(bits) * self.0.len() as u128).0 as usize
+    }
+
+    #[inline]
+    fn choices(&self, print: u64) -> [&Line; 4] {
+        let home = self.scale(print);
+        let mut other = self.scale(print.rotate_left(32));
+        if other | 1 == home | 1 {
+            other = if other >= 2 { other - 2 } else { other + 2 };
+        }
+        [home, home ^ 1, other, other ^ 1].map(|index| &self.0[index])
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, print: u64) {
+        prefetch(&self.0[self.scale(print)]);
+    }
+
+    /// The slot in the key's first line that shows its fingerprint.
+    #[inline]
+    pub(super) fn at_home(&self, print: u64) -> Option<&Slot> {
+        self.0[self.scale(print)].showing(print)
+    }
+
+    /// Every slot in which the key may live.
+    #[inline]
+    pub(super) fn candidates(&self, print: u64) -> impl Iterator<Item = &Slot> {
+        self.choices(print).into_iter().flat_map(|line| &line.0)
+    }
+
+    pub(super) fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.0.iter().flat_map(|line| &line.0)
+    }
+
+    /// Picks among the slots that are empty or hold a state of at most `idle`.
+    ///
+    /// The first line wins while it has room to spare, so that most calls touch one line. After
+    /// that the least loaded wins, which keeps a full table from crowding anyone out.
+    pub(super) fn vacancy(&self, print: u64, idle: u64) -> Option<Vacancy<'_>> {
+        let ranked = self.choices(print).into_iter().enumerate().filter_map(|(order, line)| {
+            let (room, vacancy) = line.oldest(idle)?;
+            let load = if order == 0 && room >= 2 { 0 } else { WIDTH - room };
+            Some(((load, vacancy.word != EMPTY), vacancy))
+        });
+        ranked.min_by_key(|(rank, _)| *rank).map(|(_, vacancy)| vacancy)
+    }
+
+    /// The least state among the key's candidates, which is the first to become idle.
+    pub(super) fn least_state(&self, print: u64) -> Option<u64> {
+        self.candidates(print).map(Slot::word).filter(|&word| word <= MAX_STATE).min()
+    }
+}
+
+impl Line {
+    /// Without a branch for each slot: which one matches cannot be predicted.
+    #[inline]
+    fn showing(&self, print: u64) -> Option<&Slot> {
+        let matches =
+            self.0.iter().enumerate().map(|(at, slot)| u32::from(slot.shows(print)) << at);
+        self.0.get(matches.sum::<u32>().trailing_zeros() as usize)
+    }
+
+    /// How many slots can be taken, and the one that has been unused for longest.
+    fn oldest(&self, idle: u64) -> Option<(usize, Vacancy<'_>)> {
+        let mut room = 0;
+        let seen = self.0.iter().map(|slot| Vacancy { slot, word: slot.word() });
+        let free =
+            seen.filter(|seen| seen.word == EMPTY || seen.word <= idle).inspect(|_| room += 1);
+        let oldest = free.min_by_key(|seen| (seen.word != EMPTY, seen.word))?;
+        Some((room, oldest))
+    }
+}

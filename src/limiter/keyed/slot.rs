@@ -1,0 +1,105 @@
+//! One key's place in the table: a fingerprint beside a state word.
+//!
+//! The state word decides who may write the fingerprint: only whoever has turned it into a mark.
+
+use crate::rule::MAX_STATE;
+use crate::sync::{AtomicU64, Ordering};
+
+/// No key has this fingerprint.
+pub(super) const NOBODY: u64 = 0;
+
+pub(super) const EMPTY: u64 = MAX_STATE + 1;
+/// Its owner is changing the fingerprint.
+const CLAIMED: u64 = MAX_STATE + 2;
+/// Its owner is looking for other slots with the same fingerprint.
+const TENTATIVE: u64 = MAX_STATE + 3;
+/// A rival for the same key has overruled its owner.
+const OVERRULED: u64 = MAX_STATE + 4;
+
+#[derive(Debug)]
+pub(super) struct Slot {
+    print: AtomicU64,
+    state: AtomicU64,
+}
+
+// Reads Acquire and writes Release, unless marked. So a reader never pairs a fingerprint with the
+// state of an earlier tenant, and whoever sees that a key is gone sees the floor raised over it.
+impl Slot {
+    pub(super) fn new() -> Self {
+        Self { print: AtomicU64::new(NOBODY), state: AtomicU64::new(EMPTY) }
+    }
+
+    #[inline]
+    pub(super) fn shows(&self, print: u64) -> bool {
+        self.print.load(Ordering::Acquire) == print
+    }
+
+    /// A state or a mark, whoever it belongs to.
+    #[inline]
+    pub(super) fn word(&self) -> u64 {
+        self.state.load(Ordering::Acquire)
+    }
+
+    /// The key's state, if it lives here. Call after [`Slot::shows`].
+    #[inline]
+    pub(super) fn state_of(&self, print: u64) -> Option<u64> {
+        let state = self.word();
+        (state <= MAX_STATE && self.shows(print)).then_some(state)
+    }
+
+    /// Changes the key's state. `false` if the change may not have reached that key.
+    #[inline]
+    pub(super) fn replace(&self, print: u64, before: u64, after: u64) -> bool {
+        if !self.swap_word(before, after) {
+            return false;
+        }
+        if self.shows(print) {
+            return true;
+        }
+        // After a refund and an eviction, a new tenant can have the same state. It keeps the higher.
+        self.state.fetch_max(before, Ordering::Relaxed);
+        false
+    }
+
+    /// Takes the slot from its tenant, if the word is still as seen, and offers it to `print`.
+    pub(super) fn propose(&self, seen: u64, print: u64) -> bool {
+        if !self.swap_word(seen, CLAIMED) {
+            return false;
+        }
+        self.print.store(print, Ordering::Release);
+        self.state.store(TENTATIVE, Ordering::Release);
+        true
+    }
+
+    pub(super) fn is_tentative(&self) -> bool {
+        self.word() == TENTATIVE
+    }
+
+    /// Makes sure that this slot will not become the key's home. `false` if it may already be.
+    pub(super) fn rule_out(&self, print: u64) -> bool {
+        if !self.shows(print) {
+            return true;
+        }
+        match self.word() {
+            TENTATIVE => self.swap_word(TENTATIVE, OVERRULED),
+            word => word > MAX_STATE,
+        }
+    }
+
+    /// Ends a proposal with the key's first state, unless a rival has overruled it.
+    pub(super) fn commit(&self, state: u64) -> bool {
+        self.swap_word(TENTATIVE, state)
+    }
+
+    /// Ends a proposal with nothing.
+    pub(super) fn withdraw(&self) {
+        self.print.store(NOBODY, Ordering::Release);
+        self.state.store(EMPTY, Ordering::Release);
+    }
+
+    #[inline]
+    fn swap_word(&self, before: u64, after: u64) -> bool {
+        // Relaxed on failure: the caller starts again.
+        self.state.compare_exchange(before, after, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    }
+}

@@ -1,0 +1,40 @@
+use crate::denied::{Denied, Reason};
+use crate::sync::{AtomicU64, Ordering, const_fn};
+use crate::time::Timestamp;
+
+/// The time before which a limiter grants nothing. Relaxed throughout: it publishes no other memory.
+#[derive(Debug)]
+pub(super) struct Pause(AtomicU64);
+
+impl Pause {
+    const_fn! {
+        pub(super) fn new() -> Self {
+            Self(AtomicU64::new(0))
+        }
+    }
+
+    pub(super) fn extend(&self, until: Timestamp) {
+        self.0.fetch_max(until.as_nanos(), Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn until(&self) -> Timestamp {
+        Timestamp::from_nanos(self.0.load(Ordering::Relaxed))
+    }
+
+    /// `verdict`, unless paused. If both refuse, the longer refusal stands.
+    #[inline]
+    pub(super) fn gate<T>(&self, now: Timestamp, verdict: Result<T, Denied>) -> Result<T, Denied> {
+        let until = self.until();
+        if now >= until {
+            return verdict;
+        }
+        let paused = Denied::until(Reason::Paused, until, now);
+        Err(verdict.err().map_or(paused, |denied| paused.or_longer(denied)))
+    }
+
+    /// `available`, unless paused.
+    pub(super) fn cap(&self, now: Timestamp, available: u64) -> u64 {
+        if now >= self.until() { available } else { 0 }
+    }
+}

@@ -1,0 +1,124 @@
+use core::time::Duration;
+
+use super::reservation::{Reservation, Undo};
+use crate::config_error::{ConfigError, or_panic};
+use crate::denied::Denied;
+use crate::limit::{Limit, Receipt, use_clock};
+use crate::rule::{Ask, Quota, Ramp, Warmth};
+use crate::sync::{AtomicU128, Ordering, update_wide};
+use crate::time::{Clock, SystemClock, Timestamp};
+
+/// A rate that starts at a third and climbs with use, like Guava's `SmoothWarmingUp`.
+///
+/// Steady demand brings it to the full rate in the warm-up period, and that much idleness makes it
+/// cold again. It starts cold. It stores no burst: a call goes once earlier calls are paid for, and
+/// the quota's burst only caps the size of one call.
+///
+/// ```
+/// use std::time::Duration;
+/// use penstock::{Quota, Timestamp, WarmUp};
+///
+/// let backend = WarmUp::new(Quota::per_second(2), Duration::from_secs(4));
+/// let wait = || backend.reserve_on_credit_at(1, Duration::MAX, Timestamp::ZERO).unwrap().delay();
+/// assert_eq!([wait(), wait()], [Duration::ZERO, Duration::from_millis(1_375)]);
+/// ```
+///
+/// With nothing stored, it has nothing for a [`Headroom`](crate::Headroom) to keep.
+#[derive(Debug)]
+pub struct WarmUp<C = SystemClock> {
+    state: AtomicU128,
+    rule: Ramp,
+    clock: C,
+}
+
+impl WarmUp {
+    /// A cold limiter that takes `warm_up` to reach the quota's rate.
+    ///
+    /// # Panics
+    /// If `warm_up` is zero or above a year.
+    #[track_caller]
+    pub fn new(quota: Quota, warm_up: Duration) -> Self {
+        or_panic(Self::try_new(quota, warm_up))
+    }
+
+    /// [`WarmUp::new`] for periods from configuration.
+    ///
+    /// # Errors
+    /// If `warm_up` is zero or above a year.
+    pub fn try_new(quota: Quota, warm_up: Duration) -> Result<Self, ConfigError> {
+        let rule = Ramp::new(quota, warm_up)?;
+        Ok(Self { state: AtomicU128::new(rule.cold().pack()), rule, clock: SystemClock })
+    }
+
+    /// Reads `clock` instead of the system's.
+    pub fn with_clock<C: Clock>(self, clock: C) -> WarmUp<C> {
+        WarmUp { state: self.state, rule: self.rule, clock }
+    }
+}
+
+impl<C: Clock> WarmUp<C> {
+    /// Books any number of permits, due as soon as earlier calls are paid for.
+    ///
+    /// # Errors
+    /// If the wait would be longer than `max_wait`. Nothing is booked.
+    pub fn reserve_on_credit(&self, n: u64, max_wait: Duration) -> Result<Reservation<'_>, Denied> {
+        self.reserve_on_credit_at(n, max_wait, self.now())
+    }
+
+    /// [`reserve_on_credit`](WarmUp::reserve_on_credit) at `now`.
+    ///
+    /// # Errors
+    /// If the wait would be longer than `max_wait`. Nothing is booked.
+    pub fn reserve_on_credit_at(
+        &self,
+        n: u64,
+        max_wait: Duration,
+        now: Timestamp,
+    ) -> Result<Reservation<'_>, Denied> {
+        let (receipt, due) = self.book(Ask::on_credit(n, max_wait), now)?;
+        Ok(Reservation::new(&self.state, receipt, now, due))
+    }
+
+    fn book(&self, ask: Ask, now: Timestamp) -> Result<(Receipt, Timestamp), Denied> {
+        if ask.take == 0 {
+            return Ok((Receipt::default(), now));
+        }
+        let step = |word| self.rule.book(Warmth::unpack(word), ask, now).map(Warmth::pack);
+        let change = update_wide(&self.state, step)?;
+        Ok((Receipt::wide(change), self.rule.due(Warmth::unpack(change.before), now)))
+    }
+}
+
+impl<C: Clock> Limit for WarmUp<C> {
+    use_clock!();
+
+    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.take_at(n, 0, now).map(drop)
+    }
+
+    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        if n == 0 {
+            return Ok(());
+        }
+        // Relaxed: the word publishes no other memory.
+        let state = Warmth::unpack(self.state.load(Ordering::Relaxed));
+        self.rule.book(state, Ask::prepaid(n, Duration::ZERO), now).map(drop)
+    }
+
+    fn available_at(&self, now: Timestamp) -> u64 {
+        self.check_at(1, now).map_or(0, |()| self.rule.burst())
+    }
+
+    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+        let ask = Ask { take: n, need: n.saturating_add(keep), max_wait: Duration::ZERO };
+        self.book(ask, now).map(|(receipt, _)| receipt)
+    }
+
+    fn undo(&self, receipt: Receipt) -> bool {
+        self.state.undo(receipt)
+    }
+
+    fn book_at(&self, n: u64, max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied> {
+        self.book(Ask::prepaid(n, max_wait), now).map(|(_, due)| due)
+    }
+}
