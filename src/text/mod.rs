@@ -1,0 +1,121 @@
+//! Quotas and windows as text: read as people type them, and written in one form that never changes.
+
+mod error;
+mod number;
+mod period;
+mod phrase;
+#[cfg(feature = "serde")]
+mod serde;
+
+use core::fmt;
+use core::str::FromStr;
+use std::string::String;
+
+use error::Cause;
+pub use error::ParseError;
+use period::Period;
+use phrase::Phrase;
+
+use crate::rule::{Quota, Window};
+
+const MAX_BYTES: usize = 256;
+
+/// Reads `100/s`, `100 per 10 seconds`, `30r/m`, `0.5/s` or `1_000/min burst 20`, in any letter case.
+///
+/// The default burst is the number of permits as written, rounded up.
+///
+/// ```
+/// use penstock::Quota;
+///
+/// assert_eq!("100/s, burst 20".parse(), Ok(Quota::per_second(100).with_burst(20)));
+/// assert!("1,000/s".parse::<Quota>().is_err());
+/// ```
+impl FromStr for Quota {
+    type Err = ParseError;
+
+    fn from_str(input: &str) -> Result<Self, ParseError> {
+        read("quota", input, |text| {
+            let phrase = Phrase::read(text)?;
+            // `99.99/s` is kept as 9,999 in 100 s, but whoever wrote it expects no burst of 9,999.
+            let burst = phrase.burst.unwrap_or(phrase.count.rounded_up());
+            Ok(phrase.make(Quota::new)?.try_with_burst(burst)?)
+        })
+    }
+}
+
+/// Reads what a [`Quota`] does, but no burst, and a fraction only if it means one permit a window.
+///
+/// ```
+/// use std::time::Duration;
+/// use penstock::Window;
+///
+/// assert_eq!("50/10s".parse(), Ok(Window::new(50, Duration::from_secs(10))?));
+/// # Ok::<(), penstock::ConfigError>(())
+/// ```
+impl FromStr for Window {
+    type Err = ParseError;
+
+    fn from_str(input: &str) -> Result<Self, ParseError> {
+        read("window", input, |text| {
+            let phrase = Phrase::read(text)?;
+            if phrase.burst.is_some() {
+                return Err(Cause::BurstInWindow);
+            }
+            // Five in 2 s may all come in one second, which `2.5/s` does not allow.
+            if phrase.count.whole().is_none() && phrase.count.numerator > 1 {
+                return Err(Cause::NotWhole("a window's limit"));
+            }
+            phrase.make(Window::new)
+        })
+    }
+}
+
+/// Writes `100/s` or `50/10s burst 5`, which parses back to an equal quota.
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.permits(), Period(self.period()))?;
+        if self.burst() != self.permits() {
+            write!(f, " burst {}", self.burst())?;
+        }
+        Ok(())
+    }
+}
+
+/// Writes `100/s` or `50/10s`, which parses back to an equal window.
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.limit(), Period(self.period()))
+    }
+}
+
+/// Gives `parse` the input in lower case, trimmed and unquoted, with single plain spaces.
+fn read<T>(
+    what: &'static str,
+    input: &str,
+    parse: impl FnOnce(&str) -> Result<T, Cause>,
+) -> Result<T, ParseError> {
+    let fail = |cause| ParseError::new(what, input, cause);
+    if input.len() > MAX_BYTES {
+        return Err(fail(Cause::TooLong(input.len())));
+    }
+    let mut text = String::new();
+    for word in input.split(is_blank).filter(|word| !word.is_empty()) {
+        text += &word.to_lowercase();
+        text += " ";
+    }
+    match unquoted(text.trim()) {
+        "" => Err(fail(Cause::Empty)),
+        text => parse(text).map_err(fail),
+    }
+}
+
+/// White space, and the invisible marks that come with a saved file or a paste.
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}')
+}
+
+/// Env files and `cmd.exe` pass a value's quotes along with it.
+fn unquoted(text: &str) -> &str {
+    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).map_or(text, str::trim)
+}

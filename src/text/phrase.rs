@@ -1,0 +1,89 @@
+//! The grammar: a count, a period and perhaps a burst.
+
+use core::time::Duration;
+
+use super::error::Cause;
+use super::number::{Decimal, Ratio};
+use super::period::Period;
+use crate::config_error::ConfigError;
+
+// In each list, a word comes before those that it starts with.
+const NOUNS: [&str; 7] = ["requests", "request", "reqs", "req", "r", "permits", "permit"];
+const PER: [&str; 4] = ["/", "per", "every", "in "];
+const SHORTHANDS: [(&str, &str); 4] = [("rps", "s"), ("qps", "s"), ("rpm", "m"), ("qpm", "m")];
+
+pub(super) struct Phrase {
+    pub(super) count: Ratio,
+    period: Duration,
+    pub(super) burst: Option<u64>,
+}
+
+impl Phrase {
+    /// Reads lower-case text with single spaces.
+    pub(super) fn read(text: &str) -> Result<Self, Cause> {
+        let text = without_final_mark(text);
+        let (rate, burst) = match text.split_once("burst") {
+            None => (text, None),
+            Some((rate, burst)) => match rate.strip_suffix('(').zip(burst.strip_suffix(')')) {
+                Some((rate, burst)) => (without_link(rate), Some(burst)),
+                None => (without_link(rate), Some(burst)),
+            },
+        };
+        let (count, rest) = number(rate, "a number of permits")?;
+        let Period(period) = Period::read(period_text(rest)?)?;
+        Ok(Self { count, period, burst: burst.map(read_burst).transpose()? })
+    }
+
+    /// Calls a rule's constructor, with the period stretched until the count is whole.
+    pub(super) fn make<T>(
+        &self,
+        new: fn(u64, Duration) -> Result<T, ConfigError>,
+    ) -> Result<T, Cause> {
+        let Ratio { numerator, denominator } = self.count;
+        if denominator == 1 || self.period.is_zero() {
+            return Ok(new(numerator, self.period)?);
+        }
+        let nanos = self.period.as_nanos().checked_mul(denominator.into());
+        let nanos = nanos.and_then(|nanos| nanos.try_into().ok()).ok_or(Cause::TooManyDigits)?;
+        new(numerator, Duration::from_nanos(nanos)).map_err(Cause::RangeOnceWhole)
+    }
+}
+
+fn number<'a>(text: &'a str, wanted: &'static str) -> Result<(Ratio, &'a str), Cause> {
+    let (number, rest) = Decimal::read(text)?.ok_or_else(|| Cause::expected(wanted, text))?;
+    Ok((number.ratio()?, rest))
+}
+
+/// The period, out of all that follows the count.
+fn period_text(text: &str) -> Result<&str, Cause> {
+    if let Some((_, unit)) = SHORTHANDS.iter().find(|(shorthand, _)| *shorthand == text) {
+        return Ok(unit);
+    }
+    after_any(after_any(text, &NOUNS).unwrap_or(text), &PER)
+        .ok_or_else(|| Cause::expected("a period, such as /s or per minute,", text))
+}
+
+/// Reads what follows the word `burst`.
+fn read_burst(text: &str) -> Result<u64, Cause> {
+    let text = text.trim();
+    let text = after_any(text, &["=", ":", "of"]).unwrap_or(text);
+    match number(text, "the size of the burst")? {
+        (burst, "") => burst.whole().ok_or(Cause::NotWhole("the burst")),
+        (_, rest) => Err(Cause::expected("nothing more", rest)),
+    }
+}
+
+fn after_any<'a>(text: &'a str, words: &[&str]) -> Option<&'a str> {
+    words.iter().find_map(|word| text.strip_prefix(word)).map(str::trim_start)
+}
+
+/// Drops what joins a rate to its burst.
+fn without_link(rate: &str) -> &str {
+    let rate = rate.trim_end();
+    let rate = [" with a", " with"].iter().find_map(|link| rate.strip_suffix(link)).unwrap_or(rate);
+    without_final_mark(rate)
+}
+
+fn without_final_mark(text: &str) -> &str {
+    text.strip_suffix([',', ';']).map_or(text, str::trim_end)
+}

@@ -1,0 +1,123 @@
+//! Rules are written as strings, and read from strings or tables, always through their constructors.
+
+use core::fmt;
+use core::marker::PhantomData;
+use core::str::FromStr;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{ParseError, Period, read};
+use crate::config_error::ConfigError;
+use crate::rule::{Quota, Window};
+
+/// A rule with a string form and a table form.
+trait Stored: FromStr<Err = ParseError> {
+    const NAME: &str;
+    const FIELDS: &str;
+    type Table: DeserializeOwned;
+
+    fn from_table(table: Self::Table) -> Result<Self, ConfigError>;
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct QuotaTable {
+    permits: u64,
+    period: Period,
+    burst: Option<u64>,
+}
+
+impl Stored for Quota {
+    const NAME: &str = "quota";
+    const FIELDS: &str = "permits, period and an optional burst";
+    type Table = QuotaTable;
+
+    fn from_table(QuotaTable { permits, period, burst }: QuotaTable) -> Result<Self, ConfigError> {
+        Self::new(permits, period.0)?.try_with_burst(burst.unwrap_or(permits))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WindowTable {
+    limit: u64,
+    period: Period,
+}
+
+impl Stored for Window {
+    const NAME: &str = "window";
+    const FIELDS: &str = "limit and period";
+    type Table = WindowTable;
+
+    fn from_table(WindowTable { limit, period }: WindowTable) -> Result<Self, ConfigError> {
+        Self::new(limit, period.0)
+    }
+}
+
+struct StringOrTable<T>(PhantomData<T>);
+
+impl<'de, T: Stored> Visitor<'de> for StringOrTable<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a {} such as \"100/s\", or a table of {}", T::NAME, T::FIELDS)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::from_table(T::Table::deserialize(MapAccessDeserializer::new(map))?)
+            .map_err(|error| Error::custom(format_args!("invalid {}: {error}", T::NAME)))
+    }
+}
+
+macro_rules! stored {
+    ($rule:ty) => {
+        /// Writes the [`Display`](fmt::Display) string, in every format.
+        impl Serialize for $rule {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        /// Reads a string as [`FromStr`] does or, in a human-readable format, a table with the names
+        /// of the getters as its fields.
+        impl<'de> Deserialize<'de> for $rule {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                if deserializer.is_human_readable() {
+                    deserializer.deserialize_any(StringOrTable(PhantomData))
+                } else {
+                    // A compact format may be unable to tell what comes next.
+                    deserializer.deserialize_str(StringOrTable(PhantomData))
+                }
+            }
+        }
+    };
+}
+
+stored!(Quota);
+stored!(Window);
+
+struct PeriodString;
+
+impl Visitor<'_> for PeriodString {
+    type Value = Period;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a period with its unit, such as \"10s\"")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Period, E> {
+        read("period", text, Period::read).map_err(E::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(PeriodString)
+    }
+}

@@ -1,0 +1,115 @@
+//! Quotas and windows in serde formats. The fixtures are stored data: add to them, never edit them.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use penstock::{Quota, Window};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const JSON_V1: &str = include_str!("data/serialized-v1.json");
+const TOML_V1: &str = include_str!("data/serialized-v1.toml");
+const POSTCARD_V1: &[u8] = include_bytes!("data/serialized-v1.postcard");
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Rules {
+    quotas: Vec<Quota>,
+    windows: Vec<Window>,
+}
+
+fn rules_v1() -> Rules {
+    let quota = |permits, period| Quota::new(permits, period).unwrap();
+    let window = |limit, secs| Window::new(limit, Duration::from_secs(secs)).unwrap();
+    Rules {
+        quotas: vec![
+            Quota::per_second(100),
+            Quota::per_minute(30).with_burst(5),
+            Quota::per_hour(5_000),
+            quota(50, Duration::from_secs(10)),
+            quota(3, Duration::from_millis(250)),
+            quota(1, Duration::from_micros(1)),
+            quota(7, Duration::new(1, 1)),
+            quota(1_000_000_000_000_000_000, Duration::from_secs(3_155_760_000)),
+        ],
+        windows: vec![window(6_000, 60), window(200_000, 86_400)],
+    }
+}
+
+#[track_caller]
+fn assert_refused<T: for<'de> Deserialize<'de> + std::fmt::Debug>(value: Value, cause: &str) {
+    let message = serde_json::from_value::<T>(value).unwrap_err().to_string();
+    assert!(message.contains(cause), "{message}");
+}
+
+#[test]
+fn the_first_releases_data_still_opens() {
+    assert_eq!(serde_json::from_str::<Rules>(JSON_V1).unwrap(), rules_v1());
+    assert_eq!(toml::from_str::<Rules>(TOML_V1).unwrap(), rules_v1());
+    assert_eq!(postcard::from_bytes::<Rules>(POSTCARD_V1).unwrap(), rules_v1());
+}
+
+#[test]
+fn the_written_form_has_not_changed() {
+    assert_eq!(json!(rules_v1()), serde_json::from_str::<Value>(JSON_V1).unwrap());
+    assert_eq!(postcard::to_allocvec(&rules_v1()).unwrap(), POSTCARD_V1);
+}
+
+#[test]
+fn rules_are_read_from_a_stream() {
+    assert_eq!(serde_json::from_reader::<_, Rules>(JSON_V1.as_bytes()).unwrap(), rules_v1());
+}
+
+#[test]
+fn both_forms_work_in_a_flattened_struct() {
+    #[derive(Deserialize)]
+    struct Service {
+        #[serde(flatten)]
+        rules: Rules,
+    }
+    assert_eq!(toml::from_str::<Service>(TOML_V1).unwrap().rules, rules_v1());
+}
+
+#[test]
+fn a_quota_can_be_a_map_key() {
+    let plans = HashMap::from([(Quota::per_second(5), 1)]);
+    assert_eq!(json!(plans), json!({ "5/s": 1 }));
+    assert_eq!(serde_json::from_str::<HashMap<Quota, i32>>(r#"{"5/s":1}"#).unwrap(), plans);
+}
+
+#[test]
+fn a_null_burst_is_the_default() {
+    let table = json!({ "permits": 5, "period": "s", "burst": null });
+    assert_eq!(serde_json::from_value::<Quota>(table).unwrap(), Quota::per_second(5));
+}
+
+#[test]
+fn no_form_makes_an_invalid_rule() {
+    assert_refused::<Quota>(json!("0/s"), r#"invalid quota "0/s": permits is 0"#);
+    assert_refused::<Quota>(json!({ "permits": 0, "period": "1s" }), "invalid quota: permits is 0");
+    assert_refused::<Quota>(json!({ "permits": -1, "period": "1s" }), "-1");
+    assert_refused::<Quota>(json!({ "permits": 0.5, "period": "1s" }), "0.5");
+    assert_refused::<Quota>(json!({ "permits": 1, "period": "0s" }), "period is 0ns");
+    assert_refused::<Quota>(json!({ "permits": 1_001, "period": "1ns" }), "rate is");
+    assert_refused::<Quota>(json!({ "permits": 1, "period": "1s", "burst": 0 }), "burst is 0");
+    assert_refused::<Window>(json!({ "limit": 0, "period": "1s" }), "invalid window: limit is 0");
+    assert_refused::<Window>(json!({ "limit": 1, "period": "101y" }), "period is");
+    assert!(postcard::from_bytes::<Quota>(b"\x030/s").is_err());
+}
+
+#[test]
+fn unknown_missing_and_repeated_fields_are_errors() {
+    assert_refused::<Quota>(json!({ "permits": 1, "period": "s", "brust": 5 }), "field `brust`");
+    assert_refused::<Window>(json!({ "limit": 1, "period": "s", "burst": 5 }), "field `burst`");
+    assert_refused::<Quota>(json!({ "permits": 1 }), "missing field `period`");
+    let twice = serde_json::from_str::<Window>(r#"{"limit":1,"limit":2,"period":"s"}"#);
+    assert!(twice.unwrap_err().to_string().contains("duplicate field `limit`"));
+}
+
+#[test]
+fn a_number_without_a_unit_is_not_guessed_at() {
+    assert_refused::<Quota>(json!(100), r#"expected a quota such as "100/s""#);
+    assert_refused::<Quota>(json!([100, "1s"]), "or a table of permits");
+    assert_refused::<Quota>(json!({ "permits": 1, "period": 60 }), "a period with its unit");
+    assert_refused::<Quota>(json!({ "permits": 1, "period": "60" }), r#"invalid period "60""#);
+    assert_refused::<Quota>(json!({ "permits": 1, "period": "1".repeat(300) }), "too long");
+}

@@ -1,0 +1,267 @@
+//! Quotas and windows as people type them.
+
+use std::time::Duration;
+
+use penstock::{Quota, Window};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const YEAR_SECS: u64 = 31_557_600;
+const MAX_PERMITS: u64 = 1_000_000_000_000_000_000;
+
+fn quota(permits: u64, period: Duration) -> Quota {
+    Quota::new(permits, period).unwrap()
+}
+
+fn secs(secs: u64) -> Duration {
+    Duration::from_secs(secs)
+}
+
+#[track_caller]
+fn assert_all_mean(expected: Quota, texts: &[&str]) {
+    for text in texts {
+        assert_eq!(text.parse(), Ok(expected), "{text:?}");
+    }
+}
+
+#[track_caller]
+fn assert_all_refused(cause: &str, texts: &[&str]) {
+    for text in texts {
+        let message = text.parse::<Quota>().expect_err(text).to_string();
+        let said = message.strip_prefix(&format!("invalid quota {text:?}: ")).expect(&message);
+        assert!(said.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_rate_has_many_spellings() {
+    assert_all_mean(
+        Quota::per_second(100),
+        &["100/s", "100 / s", "100/1s", "100/sec.", "100 per second", "100persecond", "100r/s;"],
+    );
+    assert_all_mean(
+        Quota::per_second(100),
+        &["100 req/sec", "100 Requests Per Second", "100 permits per second", "+100/s", "100 RPS"],
+    );
+    assert_all_mean(Quota::per_minute(30), &["30r/m", "30/min", "30/60s", "30rpm", "30.0/minute"]);
+    assert_all_mean(
+        quota(100, secs(10)),
+        &["100/10s", "100 per 10 seconds", "100 every 10 secs", "100 in 10 s"],
+    );
+}
+
+#[test]
+fn a_capital_m_is_minutes() {
+    assert_all_mean(Quota::per_minute(100), &["100/M", "100/MIN", "100/1M", "100R/M"]);
+    assert_all_mean(quota(100, Duration::from_millis(1)), &["100/MS", "100/Ms"]);
+}
+
+#[test]
+fn periods_take_every_unit_and_sums_of_them() {
+    assert_all_mean(quota(1, Duration::from_nanos(5)), &["1/5ns", "1 per 5 nanoseconds"]);
+    assert_all_mean(
+        quota(1, Duration::from_micros(5)),
+        &["1/5us", "1/5\u{b5}s", "1/5\u{3bc}s", "1/5\u{39c}S", "1 per 5 microseconds"],
+    );
+    assert_all_mean(
+        quota(1, Duration::from_millis(1_500)),
+        &["1/1.5s", "1/1s500ms", "1/1_500ms", "1/1s.5s", "1 per 1500 milliseconds"],
+    );
+    assert_all_mean(quota(1, secs(5_400)), &["1/1.5h", "1/1h30m", "1 per 1 hour 30 minutes"]);
+    assert_all_mean(quota(1, secs(604_800)), &["1/7d", "1/w", "1 per week"]);
+    assert_all_mean(quota(1, secs(YEAR_SECS)), &["1/y", "1 per 365.25 days"]);
+}
+
+#[test]
+fn digits_can_be_grouped() {
+    assert_all_mean(
+        Quota::per_minute(1_000_000),
+        &[
+            "1_000_000/min",
+            "10_00_000/min",
+            "1 000 000/min",
+            "1\u{202f}000\u{a0}000/m",
+            "1'000'000/m",
+        ],
+    );
+    assert_all_refused("expected", &["1 00/s", "1000 000/s", "1__0/s", "1_/s", "_1/s", "5/1 5s"]);
+}
+
+#[test]
+fn a_burst_has_many_spellings() {
+    assert_all_mean(
+        Quota::per_second(100).with_burst(20),
+        &[
+            "100/s burst 20",
+            "100/s, burst 20",
+            "100r/s burst=20;",
+            "100/s;burst = 20",
+            "100/S BURST: 20",
+            "100/sburst20",
+            "100/s (burst 20)",
+            "100 rps, with burst 20",
+            "100 per second with a burst of 20",
+        ],
+    );
+}
+
+#[test]
+fn what_editors_and_shells_add_is_ignored() {
+    assert_all_mean(
+        Quota::per_second(100),
+        &[
+            "100/s\n",
+            "\u{feff}100/s\r\n",
+            "\t 100\u{a0}per\u{a0}second ",
+            "100\u{200b}/s\u{200e}",
+            "100 per\r\n  second",
+            "\"100/s\"\n",
+            "' 100/s '",
+        ],
+    );
+}
+
+#[test]
+fn a_fraction_stretches_the_period_but_not_the_burst() {
+    assert_all_mean(
+        quota(1, secs(2)),
+        &["0.5/s", ".5/s", "0.500/s", "0.50000000000000000000000/s"],
+    );
+    assert_all_mean(quota(1, secs(10)), &["0.1/s"]);
+    assert_all_mean(quota(3, secs(10)).with_burst(1), &["0.3/s"]);
+    assert_all_mean(quota(5, secs(2)).with_burst(3), &["2.5/s", "2.5000/s"]);
+    assert_all_mean(quota(9_999, secs(100)).with_burst(100), &["99.99/s"]);
+    assert_all_mean(quota(1, secs(2)).with_burst(7), &["0.5/s burst 7"]);
+}
+
+#[test]
+fn ambiguous_text_is_refused() {
+    assert_all_refused("comma", &["1,000/s", "0,5/s", "1/1,5s", "1/s burst 1,000", "1.000,5/s"]);
+    assert_all_refused(
+        "point",
+        &["1.000/s", "12.500/s", "1.000.000/s", "1/1.500s", "1/s burst 1.000"],
+    );
+    assert_all_refused("month", &["100/month", "100 per 3 Months", "100/mo"]);
+    assert_all_refused("expected a period", &["10k/s", "1M/s", "10 MB/s", "1e3/s", "100 s"]);
+    assert_all_refused("time unit, such as s or min, is missing", &["100/60", "100/0", "1/1m 30"]);
+}
+
+#[test]
+fn values_out_of_range_are_refused() {
+    assert_all_refused("permits is 0", &["0/s", "0.0/s"]);
+    assert_all_refused("period is 0ns", &["1/0s", "0.5/0s"]);
+    assert_all_refused("burst is 0", &["1/s burst 0"]);
+    assert_all_refused("negative", &["-1/s", "\u{2212}1/s", "- .5/s", "1/-1s", "1/s burst -1"]);
+    assert_all_refused("at most 1000000000000 a second", &["1000000000001/s"]);
+    assert_all_refused("period is", &["1/101y", "0.0000000001/s"]);
+    assert_all_refused("burst is 101", &["1/y burst 101"]);
+    assert_all_refused("too large", &["18446744073709551616/s", "1/s burst 99999999999999999999"]);
+    assert_all_refused("decimals", &["0.3333333333333333/s", "0.00000000000000000001/s"]);
+    assert_all_refused("too finely", &["1/0.5ns"]);
+    assert_all_refused("too long", &["1/99999999999999y", "1/18446744073709551615s 1000000000ns"]);
+    assert_all_refused("whole number", &["1/s burst 1.5"]);
+}
+
+#[test]
+fn malformed_text_is_refused_with_what_is_wrong() {
+    assert_all_refused("empty", &["", " \n", "\u{feff}", "\"\""]);
+    assert_all_refused("number of permits", &["/s", "many/s", "NaN/s", "burst 5", "\u{ff11}/s"]);
+    assert_all_refused("period", &["100", "100/", "100 per", "100 burst 5", "100//s"]);
+    assert_all_refused("unknown time unit \"fortnight\"", &["1/fortnight"]);
+    assert_all_refused("size of the burst", &["1/s burst", "1/s burst=", "1/s burst many"]);
+    assert_all_refused(
+        "nothing more",
+        &["1/s 20", "1/s 20m", "1/s/s", "1/s\n2/s", "1/s burst 2 nodelay", "1/s burst 2 burst 3"],
+    );
+}
+
+#[test]
+fn control_characters_are_escaped_in_the_message() {
+    let message = "1/s\n\u{1b}[2J\0".parse::<Quota>().unwrap_err().to_string();
+    assert!(message.contains(r#""1/s\n\u{1b}[2J\0""#), "{message}");
+    assert!(!message.contains(char::is_control), "{message:?}");
+}
+
+#[test]
+fn text_past_256_bytes_is_refused_and_cut_short() {
+    assert_eq!(format!("{:256}", "1/s").parse(), Ok(Quota::per_second(1)));
+    assert!(format!("{:257}", "1/s").parse::<Quota>().is_err());
+    assert_eq!(
+        "€".repeat(1_000).parse::<Window>().unwrap_err().to_string(),
+        format!(
+            "invalid window \"{}...\": it is too long: 3000 bytes, but must be at most 256",
+            "€".repeat(32)
+        )
+    );
+}
+
+#[test]
+fn a_window_has_no_burst_and_no_fraction_that_would_loosen_it() {
+    let refusal = |text: &str| text.parse::<Window>().unwrap_err().to_string();
+    assert_eq!("50 per 10 seconds".parse(), Ok(Window::new(50, secs(10)).unwrap()));
+    assert_eq!("0.5/s".parse(), Ok(Window::new(1, secs(2)).unwrap()));
+    assert_eq!(refusal("5/s burst 5"), r#"invalid window "5/s burst 5": a window has no burst"#);
+    assert!(refusal("2.5/s").contains("whole number"));
+    assert!(refusal("0/s").contains("limit is 0"));
+}
+
+#[test]
+fn display_uses_the_largest_whole_unit() {
+    assert_eq!(Quota::per_second(100).to_string(), "100/s");
+    assert_eq!(Quota::per_minute(30).with_burst(5).to_string(), "30/min burst 5");
+    assert_eq!(quota(50, secs(90)).to_string(), "50/90s");
+    assert_eq!(quota(1, secs(100 * YEAR_SECS)).to_string(), "1/36525d");
+    assert_eq!(Window::new(7, Duration::new(1, 1)).unwrap().to_string(), "7/1000000001ns");
+}
+
+/// Numbers from 1 to `max`, of every magnitude, with both ends likely.
+fn up_to(max: u64) -> impl Strategy<Value = u64> {
+    (any::<u64>(), 0..64u32).prop_map(move |(bits, shift)| (bits >> shift).clamp(1, max))
+}
+
+fn periods() -> impl Strategy<Value = Duration> {
+    let units = [1, 1_000, 1_000_000, 1_000_000_000, 60_000_000_000, 86_400_000_000_000];
+    prop::sample::select(units.to_vec()).prop_flat_map(|unit: u64| {
+        up_to(100 * YEAR_SECS * 1_000_000_000 / unit)
+            .prop_map(move |n| Duration::from_nanos(n * unit))
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 4_000,
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_quota_round_trips(
+        permits in up_to(MAX_PERMITS),
+        period in periods(),
+        burst in up_to(MAX_PERMITS),
+    ) {
+        let most = (period.as_nanos() * 1_000).min(permits.into());
+        let quota = quota(most as u64, period);
+        let quota = quota.try_with_burst(burst).unwrap_or(quota);
+        prop_assert_eq!(quota.to_string().parse(), Ok(quota));
+        prop_assert_eq!(quota.to_string().to_uppercase().parse(), Ok(quota));
+    }
+
+    #[test]
+    fn every_window_round_trips(limit in up_to(MAX_PERMITS), period in periods()) {
+        let window = Window::new(limit, period).unwrap();
+        prop_assert_eq!(window.to_string().parse(), Ok(window));
+    }
+
+    #[test]
+    fn a_decimal_rate_is_exact(millionths in up_to(1 << 50), period in 1..1_000u64) {
+        let text = format!("{}.{:06}/{period}s", millionths / 1_000_000, millionths % 1_000_000);
+        let quota: Quota = text.parse().unwrap();
+        prop_assert_eq!(
+            u128::from(quota.permits()) * 1_000_000 * secs(period).as_nanos(),
+            u128::from(millionths) * quota.period().as_nanos()
+        );
+        prop_assert_eq!(quota.burst(), millionths.div_ceil(1_000_000));
+    }
+}
