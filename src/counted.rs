@@ -1,0 +1,247 @@
+//! Counting what a limit grants and refuses.
+
+use alloc::boxed::Box;
+use core::fmt;
+use core::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use crate::denied::Denied;
+use crate::limit::{Feedback, Limit, Receipt, Settle};
+use crate::sync::{AtomicU64, Ordering, thread_hint};
+use crate::time::Timestamp;
+
+/// A thread that is pinned to a core is told that there is only one.
+const MIN_STRIPES: usize = 8;
+const MAX_STRIPES: usize = 1_024;
+
+/// A limit that counts the permits it grants and refuses.
+///
+/// Threads count on separate cache lines, so the wrapper adds no contention. It reads no clock.
+/// A refusal now writes, but only to the caller's own line.
+///
+/// ```
+/// use penstock::{Counted, Limit, Quota, TokenBucket};
+///
+/// let orders = Counted::new(TokenBucket::new(Quota::per_hour(10)));
+/// assert!(orders.try_acquire(8).is_ok());
+/// assert!(orders.try_acquire(5).is_err());
+/// let counts = orders.counts();
+/// assert_eq!((counts.granted(), counts.refused()), (8, 5));
+/// ```
+///
+/// A wait counts once, however often it retries. `acquire_up_to` counts what it got, and no refusal.
+/// Charges, refunds and feedback are passed on and not counted.
+///
+/// # In a group
+/// To count a group's requests, wrap the group. To see which member holds them up, wrap the members:
+/// a group checks before it takes, so their refusals are in [`Counts::refused_in_checks`]. Counts
+/// never fall, so what a member granted stays counted if the group then loses a race and undoes it.
+pub struct Counted<L> {
+    limit: L,
+    /// A power of two of them.
+    stripes: Box<[CachePadded<Stripe>]>,
+}
+
+/// A counter for each [`Outcome`].
+type Stripe = [AtomicU64; 3];
+
+#[derive(Clone, Copy)]
+enum Outcome {
+    Granted,
+    Refused,
+    RefusedInCheck,
+}
+
+/// The totals of a [`Counted`] limit since it was made. They never fall, and stop at `u64::MAX`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    granted: u64,
+    refused: u64,
+    refused_in_checks: u64,
+}
+
+impl Counts {
+    /// The permits granted.
+    pub const fn granted(&self) -> u64 {
+        self.granted
+    }
+
+    /// The permits that callers tried to take and did not get.
+    pub const fn refused(&self) -> u64 {
+        self.refused
+    }
+
+    /// The permits that were refused to [`Limit::check`], which is how a group asks its members.
+    pub const fn refused_in_checks(&self) -> u64 {
+        self.refused_in_checks
+    }
+}
+
+impl<L> Counted<L> {
+    /// Wraps `limit`, with all counts at zero.
+    pub fn new(limit: L) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // With stripes to spare, a thread that moves on soon finds a free one.
+        let stripes = (2 * cores).clamp(MIN_STRIPES, MAX_STRIPES).next_power_of_two();
+        Self { limit, stripes: (0..stripes).map(|_| CachePadded::default()).collect() }
+    }
+
+    /// Adds up the counts. Calls that are in progress may be left out.
+    pub fn counts(&self) -> Counts {
+        let total = |outcome: Outcome| {
+            let counters = self.stripes.iter().map(|stripe| &stripe[outcome as usize]);
+            // Relaxed: a counter publishes no other memory.
+            counters.map(|counter| counter.load(Ordering::Relaxed)).fold(0, u64::saturating_add)
+        };
+        Counts {
+            granted: total(Outcome::Granted),
+            refused: total(Outcome::Refused),
+            refused_in_checks: total(Outcome::RefusedInCheck),
+        }
+    }
+
+    /// The limit inside. Calls made straight on it are not counted.
+    pub const fn get_ref(&self) -> &L {
+        &self.limit
+    }
+
+    /// A CAS rather than an add: it can saturate, and losing it shows that the stripe is shared.
+    #[inline]
+    fn add(&self, outcome: Outcome, n: u64) {
+        loop {
+            let stripe = &self.stripes[thread_hint::assigned() & (self.stripes.len() - 1)];
+            let counter = &stripe[outcome as usize];
+            // Relaxed, all three: a counter publishes no other memory.
+            let seen = counter.load(Ordering::Relaxed);
+            let sum = seen.saturating_add(n);
+            if counter.compare_exchange(seen, sum, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+                return;
+            }
+            thread_hint::move_on();
+        }
+    }
+
+    #[inline]
+    fn count<T>(&self, n: u64, verdict: Result<T, Denied>) -> Result<T, Denied> {
+        self.add(if verdict.is_ok() { Outcome::Granted } else { Outcome::Refused }, n);
+        verdict
+    }
+
+    #[inline]
+    fn count_check(&self, n: u64, verdict: Result<(), Denied>) -> Result<(), Denied> {
+        verdict.inspect_err(|_| self.add(Outcome::RefusedInCheck, n))
+    }
+
+    #[inline]
+    fn count_granted(&self, n: u64) -> u64 {
+        self.add(Outcome::Granted, n);
+        n
+    }
+}
+
+// Every method goes to its own twin, provided ones too, so that the limit's fast paths are kept.
+impl<L: Limit> Limit for Counted<L> {
+    #[inline]
+    fn now(&self) -> Timestamp {
+        self.limit.now()
+    }
+
+    #[inline]
+    fn try_acquire(&self, n: u64) -> Result<(), Denied> {
+        self.count(n, self.limit.try_acquire(n))
+    }
+
+    #[inline]
+    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.count(n, self.limit.try_acquire_at(n, now))
+    }
+
+    #[inline]
+    fn check(&self, n: u64) -> Result<(), Denied> {
+        self.count_check(n, self.limit.check(n))
+    }
+
+    #[inline]
+    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.count_check(n, self.limit.check_at(n, now))
+    }
+
+    #[inline]
+    fn available(&self) -> u64 {
+        self.limit.available()
+    }
+
+    #[inline]
+    fn available_at(&self, now: Timestamp) -> u64 {
+        self.limit.available_at(now)
+    }
+
+    #[inline]
+    fn acquire_up_to(&self, n: u64) -> u64 {
+        self.count_granted(self.limit.acquire_up_to(n))
+    }
+
+    #[inline]
+    fn acquire_up_to_at(&self, n: u64, now: Timestamp) -> u64 {
+        self.count_granted(self.limit.acquire_up_to_at(n, now))
+    }
+
+    fn acquire_blocking(&self, n: u64) -> Result<(), Denied> {
+        self.count(n, self.limit.acquire_blocking(n))
+    }
+
+    fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<(), Denied> {
+        self.count(n, self.limit.acquire_blocking_timeout(n, timeout))
+    }
+
+    #[inline]
+    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+        self.count(n, self.limit.take_at(n, keep, now))
+    }
+
+    fn undo(&self, receipt: Receipt) -> bool {
+        self.limit.undo(receipt)
+    }
+
+    fn book_at(&self, n: u64, max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied> {
+        match self.limit.book_at(n, max_wait, now) {
+            // The waiter has time to try again, so its request is still open.
+            Err(denied) if denied.retry_after().is_some_and(|wait| wait <= max_wait) => Err(denied),
+            verdict => self.count(n, verdict),
+        }
+    }
+
+    fn park_until(&self, deadline: Timestamp) {
+        self.limit.park_until(deadline);
+    }
+}
+
+impl<L: Settle> Settle for Counted<L> {
+    fn charge_at(&self, n: u64, now: Timestamp) {
+        self.limit.charge_at(n, now);
+    }
+
+    fn refund_at(&self, n: u64, now: Timestamp) {
+        self.limit.refund_at(n, now);
+    }
+}
+
+impl<L: Feedback> Feedback for Counted<L> {
+    fn adopt_used_at(&self, used: u64, now: Timestamp) {
+        self.limit.adopt_used_at(used, now);
+    }
+
+    fn pause_until(&self, until: Timestamp) {
+        self.limit.pause_until(until);
+    }
+}
+
+impl<L: fmt::Debug> fmt::Debug for Counted<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Counted")
+            .field("limit", &self.limit)
+            .field("counts", &self.counts())
+            .finish()
+    }
+}
