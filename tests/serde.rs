@@ -83,6 +83,16 @@ fn a_null_burst_is_the_default() {
 }
 
 #[test]
+fn a_count_can_be_a_string_but_not_a_float() {
+    let table = json!({ "permits": "1_500", "period": "s", "burst": " 20\n" });
+    let expected = Quota::per_second(1_500).with_burst(20);
+    assert_eq!(serde_json::from_value::<Quota>(table).unwrap(), expected);
+    assert_refused::<Window>(json!({ "limit": "1,500", "period": "s" }), "ambiguous");
+    assert_refused::<Window>(json!({ "limit": "1.5", "period": "s" }), "whole number");
+    assert_refused::<Window>(json!({ "limit": 1.000, "period": "s" }), "a positive integer");
+}
+
+#[test]
 fn no_form_makes_an_invalid_rule() {
     assert_refused::<Quota>(json!("0/s"), r#"invalid quota "0/s": permits is 0"#);
     assert_refused::<Quota>(json!({ "permits": 0, "period": "1s" }), "invalid quota: permits is 0");

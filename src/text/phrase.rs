@@ -66,9 +66,13 @@ fn period_text(text: &str) -> Result<&str, Cause> {
 /// Reads what follows the word `burst`.
 fn read_burst(text: &str) -> Result<u64, Cause> {
     let text = text.trim();
-    let text = after_any(text, &["=", ":", "of"]).unwrap_or(text);
-    match number(text, "the size of the burst")? {
-        (burst, "") => burst.whole().ok_or(Cause::NotWhole("the burst")),
+    whole_number(after_any(text, &["=", ":", "of"]).unwrap_or(text), "the size of the burst")
+}
+
+/// Reads text that holds a whole number and nothing else.
+pub(super) fn whole_number(text: &str, name: &'static str) -> Result<u64, Cause> {
+    match number(text, name)? {
+        (number, "") => number.whole().ok_or(Cause::NotWhole(name)),
         (_, rest) => Err(Cause::expected("nothing more", rest)),
     }
 }

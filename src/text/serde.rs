@@ -5,9 +5,10 @@ use core::marker::PhantomData;
 use core::str::FromStr;
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Error, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::phrase::whole_number;
 use super::{ParseError, Period, read};
 use crate::config_error::ConfigError;
 use crate::rule::{Quota, Window};
@@ -24,9 +25,9 @@ trait Stored: FromStr<Err = ParseError> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct QuotaTable {
-    permits: u64,
+    permits: Count,
     period: Period,
-    burst: Option<u64>,
+    burst: Option<Count>,
 }
 
 impl Stored for Quota {
@@ -35,14 +36,14 @@ impl Stored for Quota {
     type Table = QuotaTable;
 
     fn from_table(QuotaTable { permits, period, burst }: QuotaTable) -> Result<Self, ConfigError> {
-        Self::new(permits, period.0)?.try_with_burst(burst.unwrap_or(permits))
+        Self::new(permits.0, period.0)?.try_with_burst(burst.unwrap_or(permits).0)
     }
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WindowTable {
-    limit: u64,
+    limit: Count,
     period: Period,
 }
 
@@ -52,7 +53,7 @@ impl Stored for Window {
     type Table = WindowTable;
 
     fn from_table(WindowTable { limit, period }: WindowTable) -> Result<Self, ConfigError> {
-        Self::new(limit, period.0)
+        Self::new(limit.0, period.0)
     }
 }
 
@@ -101,6 +102,38 @@ macro_rules! stored {
 
 stored!(Quota);
 stored!(Window);
+
+/// An integer, or one in a string as templates and environment variables give it. Never a float:
+/// by the time `1.000` is one, it cannot be told from `1.0`.
+struct Count(u64);
+
+struct IntegerOrString;
+
+impl Visitor<'_> for IntegerOrString {
+    type Value = Count;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a positive integer")
+    }
+
+    fn visit_u64<E: Error>(self, count: u64) -> Result<Count, E> {
+        Ok(Count(count))
+    }
+
+    fn visit_i64<E: Error>(self, count: i64) -> Result<Count, E> {
+        count.try_into().map(Count).map_err(|_| E::invalid_value(Unexpected::Signed(count), &self))
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Count, E> {
+        read("count", text, |text| whole_number(text, "a count")).map(Count).map_err(E::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(IntegerOrString)
+    }
+}
 
 struct PeriodString;
 
