@@ -8,6 +8,8 @@ extern crate alloc;
 extern crate std;
 
 mod config_error;
+#[cfg(feature = "metrics")]
+mod counted;
 mod denied;
 mod ip_key;
 mod limit;
@@ -16,9 +18,13 @@ mod limiter;
 pub mod queue;
 mod rule;
 mod sync;
+#[cfg(feature = "parse")]
+mod text;
 mod time;
 
 pub use config_error::ConfigError;
+#[cfg(feature = "metrics")]
+pub use counted::{Counted, Counts};
 pub use denied::{Denied, Reason};
 pub use ip_key::IpKey;
 pub use limit::{Feedback, Headroom, Limit, Receipt, Settle, try_acquire_all, try_acquire_all_at};
@@ -30,6 +36,15 @@ pub use limiter::{
 #[cfg(feature = "std")]
 pub use limiter::{Local, Sharded};
 pub use rule::{Quota, Usage, Window};
+#[cfg(feature = "parse")]
+pub use text::ParseError;
 pub use time::{Clock, SystemClock, Timestamp};
 #[cfg(feature = "std")]
 pub use time::{ManualClock, PreciseClock, StdClock};
+
+#[cfg(all(doctest, feature = "serde"))]
+#[doc = include_str!("../docs/configuration.md")]
+struct ConfigurationDocs;
+#[cfg(all(doctest, feature = "metrics"))]
+#[doc = include_str!("../docs/metrics.md")]
+struct MetricsDocs;
