@@ -1,0 +1,42 @@
+//! What a mean hides: tails, overload, late wake-ups and memory. `cargo bench --bench behaviour`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod flood;
+mod overload;
+mod tail;
+mod wake;
+
+fn main() {
+    penstock::SystemClock::init();
+    // As in criterion, `--test` asks for a smoke test, and a bare word picks what runs.
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
+    let shrink = if has("--bench") && !has("--test") { 1 } else { 100 };
+    let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
+    let reports: [(&str, fn(u64)); 4] = [
+        ("tail", tail::report),
+        ("overload", overload::report),
+        ("wake", wake::report),
+        ("flood", flood::report),
+    ];
+    for (name, report) in reports {
+        if filter.is_none_or(|filter| name.contains(filter.as_str())) {
+            report(shrink);
+        }
+    }
+}
+
+/// The median, the 99th and the 99.9th percentile.
+fn percentiles(mut samples: Vec<u64>) -> [u64; 3] {
+    samples.sort_unstable();
+    [500, 990, 999].map(|per_mille| samples[(samples.len() - 1) * per_mille / 1_000])
+}
+
+/// The answer of `call`, and its nanoseconds with those of one clock read.
+#[inline]
+fn timed<T>(call: impl FnOnce() -> T) -> (T, u64) {
+    let start = penstock::Timestamp::now();
+    let answer = std::hint::black_box(call());
+    (answer, penstock::Timestamp::now().as_nanos().saturating_sub(start.as_nanos()))
+}

@@ -1,0 +1,95 @@
+//! One limit, shared by every thread.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use governor::RateLimiter;
+use governor::clock::QuantaUpkeepClock;
+use penstock::{Limit, Quota, Sharded, Timestamp, TokenBucket};
+
+use crate::common::{GENEROUS, for_governor};
+use crate::harness::{Contest, Path, Run, Suite, acquiring, each_thread, sharing, thread_counts};
+use crate::locked::MutexBucket;
+
+/// Leases are spent faster than `GENEROUS` refills.
+pub const BOUNDLESS: Quota = Quota::per_second(1_000_000_000_000);
+
+pub fn admitting(suite: &mut Suite) {
+    let path = Path::Admit;
+    for threads in thread_counts() {
+        let mut contest = rivals(suite, "admit", threads, path, GENEROUS);
+        let read_clock = |_: &()| Timestamp::now() > Timestamp::ZERO;
+        contest.enter("bare clock read", sharing(threads, path, (), read_clock));
+        let add = |word: &AtomicU64| word.fetch_add(1, Ordering::Relaxed) < u64::MAX;
+        contest.enter("bare atomic add", sharing(threads, path, AtomicU64::new(0), add));
+
+        // The clock's thread stops when the limiter is dropped.
+        let clock =
+            QuantaUpkeepClock::from_interval(Duration::from_millis(1)).expect("a thread starts");
+        let cached = RateLimiter::direct_with_clock(for_governor(GENEROUS), clock);
+        contest.enter(
+            "governor, cached clock",
+            sharing(threads, path, cached, |cached| cached.check().is_ok()),
+        );
+
+        let bucket = &CachePadded::new(TokenBucket::new(GENEROUS));
+        let with_own_time = || {
+            let mut nanos = Timestamp::now().as_nanos();
+            move || {
+                nanos += 1;
+                black_box(bucket).try_acquire_at(1, Timestamp::from_nanos(nanos)).is_ok()
+            }
+        };
+        contest.enter("TokenBucket, caller's time", each_thread(threads, path, with_own_time));
+
+        let sharded = Sharded::per_core(BOUNDLESS);
+        contest.enter("Sharded", acquiring(threads, path, sharded.clone()));
+        let with_own_handle = || {
+            let mut local = sharded.local();
+            move || black_box(&mut local).try_acquire(1).is_ok()
+        };
+        contest.enter("Local", each_thread(threads, path, with_own_handle));
+    }
+}
+
+pub fn refusing(suite: &mut Suite) {
+    // Seven does not divide an hour, so no shortcut for round rates applies.
+    let stingy = Quota::per_hour(7).with_burst(1);
+    for threads in thread_counts() {
+        rivals(suite, "refuse", threads, Path::Refuse, stingy)
+            .enter("Sharded", acquiring(threads, Path::Refuse, Sharded::per_core(stingy)));
+    }
+}
+
+fn rivals<'a>(
+    suite: &'a mut Suite,
+    work: &'static str,
+    threads: usize,
+    path: Path,
+    quota: Quota,
+) -> Contest<'a, impl Run> {
+    let governor = RateLimiter::direct(for_governor(quota));
+    let ratelimit = ratelimit::Ratelimiter::builder(quota.permits())
+        .period(quota.period())
+        .max_tokens(quota.burst())
+        .initial_available(quota.burst())
+        .build()
+        .expect("a valid rate");
+    let (permits, burst) = (quota.permits() as u32, quota.burst() as u32);
+    let config = better_bucket::BucketConfig::new(burst, permits, quota.period(), burst);
+    let better = better_bucket::Bucket::from_config(config.expect("a valid rate"));
+
+    let baseline = sharing(threads, path, governor, |governor| governor.check().is_ok());
+    let mut contest = suite.contest(work, threads, "governor", baseline);
+    contest
+        .enter("ratelimit", sharing(threads, path, ratelimit, |limit| limit.try_wait().is_ok()))
+        .enter("better-bucket", sharing(threads, path, better, |bucket| bucket.try_acquire(1)))
+        .enter(
+            "mutex bucket",
+            sharing(threads, path, MutexBucket::new(quota), MutexBucket::try_acquire),
+        )
+        .enter("TokenBucket", acquiring(threads, path, TokenBucket::new(quota)));
+    contest
+}

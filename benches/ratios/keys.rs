@@ -1,0 +1,89 @@
+//! A limit for each key. Every key is present and owes, and keys come in a random order.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::time::Instant;
+
+use governor::RateLimiter;
+use penstock::{Keyed, Quota, Timestamp};
+
+use crate::common::{for_governor, scatter};
+use crate::harness::{Path, Run, Suite, each_thread, thread_counts};
+
+const DEEP: Quota = Quota::per_minute(1).with_burst(50_000_000);
+const BATCH: usize = 64;
+
+pub fn keyed(suite: &mut Suite) {
+    contenders::<u64, u64>(suite, "1,000 keys", (0..1_000).map(scatter).collect());
+    contenders::<u64, u64>(suite, "1,000,000 keys", (0..1_000_000).map(scatter).collect());
+    let names = (0..1_000).map(|n| format!("player-{:016x}", scatter(n)));
+    contenders::<String, str>(suite, "1,000 string keys", names.collect());
+}
+
+fn contenders<K, Q>(suite: &mut Suite, work: &'static str, mut keys: Vec<K>)
+where
+    K: Borrow<Q> + Hash + Eq + Clone + Send + Sync,
+    Q: Hash + ?Sized,
+{
+    let ours = Keyed::<K>::new(DEEP, keys.len());
+    keys.retain(|key| ours.try_acquire::<Q>(key.borrow(), 1).is_ok());
+    let governor = RateLimiter::keyed(for_governor(DEEP));
+    let same_hasher = RateLimiter::dashmap_with_hasher(
+        for_governor(DEEP),
+        foldhash::fast::RandomState::default(),
+    );
+    assert!(
+        keys.iter()
+            .all(|key| governor.check_key(key).is_ok() && same_hasher.check_key(key).is_ok())
+    );
+
+    // Long enough that the branch predictor cannot learn it.
+    let visits = keys.len().max(1 << 15).next_multiple_of(BATCH) as u64;
+    let visit = |n: u64| keys[(scatter(!n) % keys.len() as u64) as usize].clone();
+    let visits: Vec<K> = (0..visits).map(visit).collect();
+
+    for threads in thread_counts() {
+        let baseline = in_turn(threads, &visits, |key| governor.check_key(key).is_ok());
+        let mut contest = suite.contest(work, threads, "governor", baseline);
+        contest
+            .enter(
+                "governor, same hasher",
+                in_turn(threads, &visits, |key| same_hasher.check_key(key).is_ok()),
+            )
+            .enter(
+                "Keyed",
+                in_turn(threads, &visits, |key| ours.try_acquire::<Q>(key.borrow(), 1).is_ok()),
+            );
+        if threads == 1 {
+            contest.enter("Keyed, batches of 64", in_batches::<K, Q>(&ours, &visits));
+        }
+    }
+}
+
+/// Each sample starts somewhere else, so that a short one does not find its keys still cached.
+fn in_turn<K: Sync>(
+    threads: usize,
+    visits: &[K],
+    admit: impl Fn(&K) -> bool + Sync + Copy,
+) -> impl Run {
+    each_thread(threads, Path::Admit, move || {
+        let mut at = scatter(Timestamp::now().as_nanos()) as usize % visits.len();
+        move || {
+            at = if at + 1 == visits.len() { 0 } else { at + 1 };
+            admit(&visits[at])
+        }
+    })
+}
+
+fn in_batches<K: Borrow<Q>, Q: Hash + ?Sized>(keyed: &Keyed<K>, visits: &[K]) -> impl Run {
+    let mut batches = visits.chunks(BATCH).cycle();
+    move |calls: u64| {
+        let (start, count) = (Instant::now(), (calls as usize).div_ceil(BATCH));
+        let mut verdicts = [false; BATCH];
+        for batch in batches.by_ref().take(count) {
+            keyed.try_acquire_batch::<Q>(batch.iter().map(K::borrow), 1, &mut verdicts);
+            assert_eq!(verdicts, [true; BATCH], "left the admit path");
+        }
+        start.elapsed().as_nanos() as f64 / (count * BATCH) as f64
+    }
+}

@@ -1,0 +1,37 @@
+//! Throughput beside the peers, ending in a table of ratios: `cargo bench --bench ratios`.
+
+mod buckets;
+#[path = "../common/mod.rs"]
+mod common;
+mod gateway;
+mod harness;
+mod keys;
+mod locked;
+mod queue;
+mod report;
+
+use std::error::Error;
+use std::path::Path;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    penstock::SystemClock::init();
+    let mut suite = harness::Suite::new();
+    buckets::admitting(&mut suite);
+    buckets::refusing(&mut suite);
+    queue::sender_to_receiver(&mut suite);
+    keys::keyed(&mut suite);
+    gateway::windows(&mut suite);
+    gateway::three_limits(&mut suite);
+    gateway::live_quota(&mut suite);
+    gateway::in_flight(&mut suite);
+    #[cfg(feature = "metrics")]
+    gateway::counting(&mut suite);
+
+    if !suite.timings.is_empty() {
+        report::print_table(&suite.timings);
+        let chart = Path::new(env!("CARGO_TARGET_TMPDIR")).join("benchmarks.svg");
+        report::draw_chart(&suite.timings, &chart)?;
+        println!("\nThe chart is in {}", chart.display());
+    }
+    Ok(())
+}

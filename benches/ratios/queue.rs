@@ -1,0 +1,77 @@
+//! Items from one sender to one receiver, each taking a permit.
+
+use std::hint::spin_loop;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use crossbeam_queue::ArrayQueue;
+use crossbeam_utils::CachePadded;
+use governor::RateLimiter;
+use penstock::TokenBucket;
+use penstock::queue::{self, Receiver, TryRecvError};
+
+use crate::common::{GENEROUS, for_governor, race};
+use crate::harness::Suite;
+
+const CAPACITY: usize = 1_024;
+
+pub fn sender_to_receiver(suite: &mut Suite) {
+    let one_by_one = |receiver: &mut Receiver<u64, TokenBucket>| match receiver.try_recv() {
+        Ok(item) => Some(item),
+        Err(TryRecvError::Empty) => None,
+        Err(error) => panic!("left the admit path: {error}"),
+    };
+    suite
+        .contest("queue", 2, "ArrayQueue and governor", baseline)
+        .enter("try_recv", |items| paced(items, one_by_one))
+        .enter("try_recv_batch", |items| {
+            paced(items, |receiver| receiver.try_recv_batch().map(Result::unwrap).last())
+        });
+}
+
+fn baseline(items: u64) -> f64 {
+    let ring = ArrayQueue::new(CAPACITY);
+    let governor = CachePadded::new(RateLimiter::direct(for_governor(GENEROUS)));
+    let receive =
+        || ring.pop().inspect(|_| assert!(governor.check().is_ok(), "left the admit path"));
+    pipe(items, |item| ring.push(item).is_ok(), receive)
+}
+
+fn paced(
+    items: u64,
+    receive: impl Fn(&mut Receiver<u64, TokenBucket>) -> Option<u64> + Sync,
+) -> f64 {
+    let (sender, mut receiver) = queue::bounded(CAPACITY, TokenBucket::new(GENEROUS));
+    let receive = &receive;
+    pipe(items, |item| sender.try_send(item).is_ok(), move || receive(&mut receiver))
+}
+
+/// Both ends spin while they must wait. `receive` tells the last item that it got.
+fn pipe(
+    items: u64,
+    send: impl Fn(u64) -> bool + Sync,
+    receive: impl FnMut() -> Option<u64> + Send,
+) -> f64 {
+    let receive = Mutex::new(Some(receive));
+    let times = race(2, |thread| {
+        let start = Instant::now();
+        if thread == 0 {
+            for item in 1..=items {
+                while !send(item) {
+                    spin_loop();
+                }
+            }
+        } else {
+            let mut receive = receive.lock().unwrap().take().expect("one receiver");
+            loop {
+                match receive() {
+                    Some(item) if item == items => break,
+                    Some(_) => {}
+                    None => spin_loop(),
+                }
+            }
+        }
+        start.elapsed()
+    });
+    times[1].as_nanos() as f64 / items as f64
+}
