@@ -1,24 +1,20 @@
 //! Counting what a limit grants and refuses.
 
-use alloc::boxed::Box;
 use core::fmt;
 use core::time::Duration;
 
-use crossbeam_utils::CachePadded;
-
 use crate::denied::Denied;
 use crate::limit::{Feedback, Limit, Receipt, Settle};
-use crate::sync::{AtomicU64, Ordering, thread_hint};
+use crate::sync::{AtomicU64, Ordering, Stripes, move_on};
 use crate::time::Timestamp;
 
 /// A thread that is pinned to a core is told that there is only one.
-const MIN_STRIPES: usize = 8;
-const MAX_STRIPES: usize = 1_024;
+const MIN_THREADS: usize = 4;
 
 /// A limit that counts the permits it grants and refuses.
 ///
 /// Threads count on separate cache lines, so the wrapper adds no contention. It reads no clock.
-/// A refusal now writes, but only to the caller's own line.
+/// A refusal writes, but only to the caller's own line.
 ///
 /// ```
 /// use penstock::{Counted, Limit, Quota, TokenBucket};
@@ -39,8 +35,7 @@ const MAX_STRIPES: usize = 1_024;
 /// never fall, so what a member granted stays counted if the group then loses a race and undoes it.
 pub struct Counted<L> {
     limit: L,
-    /// A power of two of them.
-    stripes: Box<[CachePadded<Stripe>]>,
+    stripes: Stripes<Stripe>,
 }
 
 /// A counter for each [`Outcome`].
@@ -82,15 +77,13 @@ impl<L> Counted<L> {
     /// Wraps `limit`, with all counts at zero.
     pub fn new(limit: L) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        // With stripes to spare, a thread that moves on soon finds a free one.
-        let stripes = (2 * cores).clamp(MIN_STRIPES, MAX_STRIPES).next_power_of_two();
-        Self { limit, stripes: (0..stripes).map(|_| CachePadded::default()).collect() }
+        Self { limit, stripes: Stripes::new(cores.max(MIN_THREADS), |_| Stripe::default()) }
     }
 
     /// Adds up the counts. Calls that are in progress may be left out.
     pub fn counts(&self) -> Counts {
         let total = |outcome: Outcome| {
-            let counters = self.stripes.iter().map(|stripe| &stripe[outcome as usize]);
+            let counters = self.stripes.all().iter().map(|stripe| &stripe[outcome as usize]);
             // Relaxed: a counter publishes no other memory.
             counters.map(|counter| counter.load(Ordering::Relaxed)).fold(0, u64::saturating_add)
         };
@@ -106,19 +99,25 @@ impl<L> Counted<L> {
         &self.limit
     }
 
-    /// A CAS rather than an add: it can saturate, and losing it shows that the stripe is shared.
+    /// Relaxed, here and below: a counter publishes no other memory.
     #[inline]
     fn add(&self, outcome: Outcome, n: u64) {
+        let Some(stripe) = self.stripes.owned() else { return self.add_shared(outcome, n) };
+        let counter = &stripe[outcome as usize];
+        counter.store(counter.load(Ordering::Relaxed).saturating_add(n), Ordering::Relaxed);
+    }
+
+    /// A CAS rather than an add: it can saturate, and losing it shows that another thread is here.
+    #[cold]
+    fn add_shared(&self, outcome: Outcome, n: u64) {
         loop {
-            let stripe = &self.stripes[thread_hint::assigned() & (self.stripes.len() - 1)];
-            let counter = &stripe[outcome as usize];
-            // Relaxed, all three: a counter publishes no other memory.
+            let counter = &self.stripes.all()[self.stripes.assign()][outcome as usize];
             let seen = counter.load(Ordering::Relaxed);
             let sum = seen.saturating_add(n);
             if counter.compare_exchange(seen, sum, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
                 return;
             }
-            thread_hint::move_on();
+            move_on();
         }
     }
 

@@ -11,7 +11,7 @@ mod platform;
 mod signal;
 mod spin_lock;
 #[cfg(feature = "std")]
-pub(crate) mod thread_hint;
+mod stripes;
 mod update;
 
 pub(crate) use core::sync::atomic::Ordering;
@@ -19,6 +19,8 @@ pub(crate) use platform::*;
 #[cfg(feature = "std")]
 pub(crate) use signal::{Signal, this_thread};
 pub(crate) use spin_lock::SpinLock;
+#[cfg(feature = "std")]
+pub(crate) use stripes::{Stripes, move_on};
 pub(crate) use update::{Backoff, Change, update, update_wide};
 
 /// Without `std` nobody can wait, so there is nobody to wake.

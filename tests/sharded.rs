@@ -17,8 +17,8 @@ use proptest::prelude::*;
 
 const BUSY: Quota = quota(8_000, 8_000);
 
-/// One stripe and one seat, with a lease of four each.
-const SMALL: Quota = quota(64, 64);
+/// On one shard: four leases of four, and 112 in the shared bucket.
+const SMALL: Quota = quota(128, 128);
 
 type Call = fn(&Sharded<ManualClock>) -> Result<(), Denied>;
 
@@ -57,6 +57,25 @@ fn leases_hoarded_by_many_handles_stay_within_the_burst() {
 }
 
 #[test]
+fn more_threads_than_stripes_neither_lose_nor_mint_a_permit() {
+    const THREADS: usize = 12;
+    let limit = Sharded::new(BUSY, 1).with_clock(ManualClock::new());
+    // All are alive at once, so that no two have the same identity.
+    let all_alive = std::sync::Barrier::new(THREADS);
+    let flood_with_the_rest = || {
+        limit.try_acquire(1).unwrap();
+        all_alive.wait();
+        1 + count_grants(|| limit.try_acquire(1))
+    };
+    let granted: u64 = std::thread::scope(|scope| {
+        let threads = [(); THREADS].map(|()| scope.spawn(flood_with_the_rest));
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    // Only the shared stripe can be left holding a lease.
+    assert!((limit.max_request() - 250..=limit.max_request()).contains(&granted), "{granted}");
+}
+
+#[test]
 fn one_busy_thread_gets_the_whole_rate() {
     let limit = Sharded::new(BUSY, 4);
     let shared: u64 = (0..=1_000).map(|tick| flood(&limit, at_ms(tick * 100))).sum();
@@ -71,10 +90,10 @@ fn one_busy_thread_gets_the_whole_rate() {
 fn the_largest_request_is_published_and_granted() {
     let limit = Sharded::new(BUSY, 4);
     let mut handle = limit.local();
-    assert_eq!(limit.max_request(), 7_000);
+    assert_eq!(limit.max_request(), 7_008);
     limit.try_acquire_at(1, T0).unwrap();
     handle.try_acquire_at(1, T0).unwrap();
-    for n in [7_001, 8_000, u64::MAX] {
+    for n in [7_009, 8_000, u64::MAX] {
         let verdicts = [
             limit.try_acquire_at(n, at_secs(9)),
             limit.check_at(n, at_secs(9)),
@@ -86,9 +105,9 @@ fn the_largest_request_is_published_and_granted() {
             assert_eq!((denied.reason(), denied.retry_after()), (Reason::TooLarge, None));
         }
     }
-    assert_eq!(limit.available_at(at_secs(9)), 7_000);
-    assert_eq!(limit.try_acquire_at(7_000, at_secs(9)), Ok(()));
-    assert_eq!(handle.try_acquire_at(7_000, at_secs(19)), Ok(()));
+    assert_eq!(limit.available_at(at_secs(9)), 7_008);
+    assert_eq!(limit.try_acquire_at(7_008, at_secs(9)), Ok(()));
+    assert_eq!(handle.try_acquire_at(7_008, at_secs(19)), Ok(()));
 }
 
 /// Draws a lease at 0 with `spend`. At 10 s, spends leases between `stale` calls stamped 0.
@@ -103,7 +122,7 @@ fn assert_stale_calls_add_nothing(spend: Call, stale: Call) {
         let _ = stale(&limit);
     }
     granted += flood(&limit, at_secs(10));
-    assert!((56..=60).contains(&granted), "{granted} from the bucket and one lease");
+    assert!((112..=116).contains(&granted), "{granted} from the bucket and one lease");
 }
 
 #[test]
@@ -140,7 +159,7 @@ fn one_handle_may_mix_both_kinds_of_call() {
     clock.set(at_secs(10));
     (0..3).for_each(|_| handle.try_acquire(1).unwrap());
     handle.try_acquire_at(1, T0).unwrap();
-    assert_eq!(count_grants(|| handle.try_acquire(1)), 56);
+    assert_eq!(count_grants(|| handle.try_acquire(1)), 112);
 }
 
 #[test]
@@ -157,8 +176,8 @@ fn a_lease_is_not_spent_earlier_than_it_was_drawn() {
 #[test]
 fn a_dropped_handle_leaves_its_lease_to_the_next() {
     let limit = Sharded::new(BUSY, 4).with_clock(ManualClock::new());
-    assert_eq!(count_grants(|| limit.local().try_acquire(1)), 7_000);
-    assert_eq!(count_grants(|| limit.local().try_acquire_at(1, at_secs(10))), 7_000);
+    assert_eq!(count_grants(|| limit.local().try_acquire(1)), 7_008);
+    assert_eq!(count_grants(|| limit.local().try_acquire_at(1, at_secs(10))), 7_008);
 }
 
 #[test]
@@ -166,9 +185,9 @@ fn retry_after_counts_the_callers_own_lease() {
     let limit = Sharded::new(SMALL, 1);
     let mut handle = limit.local();
     handle.try_acquire_at(1, T0).unwrap();
-    limit.try_acquire_at(47, T0).unwrap();
+    limit.try_acquire_at(103, T0).unwrap();
     assert_eq!(limit.available_at(T0), 4);
-    let wait = secs(1) / 64;
+    let wait = secs(1) / 128;
     assert_eq!(wait_of(limit.try_acquire_at(5, T0)), Some(wait));
     assert_eq!(wait_of(handle.try_acquire_at(6, T0)), Some(wait * 2));
     assert_eq!(handle.try_acquire_at(6, T0 + wait * 2), Ok(()));
@@ -179,7 +198,7 @@ fn the_common_call_reads_no_clock() {
     let clock = CountingClock::default();
     let limit = Sharded::new(BUSY, 4).with_clock(&clock);
     let mut handle = limit.local();
-    for _ in 0..1_260 {
+    for _ in 0..630 {
         limit.try_acquire(1).unwrap();
         handle.try_acquire(1).unwrap();
     }
@@ -191,7 +210,7 @@ fn calls_with_a_timestamp_read_no_clock() {
     let clock = CountingClock::default();
     let limit = Sharded::new(BUSY, 4).with_clock(&clock);
     limit.local().try_acquire_at(500, UNIX).unwrap();
-    assert_eq!(flood_handle(&mut limit.local(), UNIX) + flood(&limit, UNIX), 6_500);
+    assert_eq!(flood_handle(&mut limit.local(), UNIX) + flood(&limit, UNIX), 6_508);
     assert_eq!(clock.0.load(Ordering::Relaxed), 0);
 }
 
@@ -208,7 +227,7 @@ fn a_lease_is_refused_past_the_horizon() {
         assert_eq!(limit.available_at(now), 0);
         assert_eq!((limit.try_acquire_at(0, now), handle.try_acquire_at(0, now)), (Ok(()), Ok(())));
     }
-    assert_eq!(flood(&limit, T0) + flood_handle(&mut handle, T0), 6_998);
+    assert_eq!(flood(&limit, T0) + flood_handle(&mut handle, T0), 7_006);
 }
 
 #[test]
@@ -218,7 +237,7 @@ fn charges_and_refunds_go_to_the_shared_bucket() {
     limit.charge_at(100, T0);
     assert_eq!(flood(&limit, T0), 4, "the lease stays spendable");
     limit.refund_at(u64::MAX, T0);
-    assert_eq!(flood(&limit, T0), 56);
+    assert_eq!(flood(&limit, T0), 112);
 }
 
 #[test]
@@ -226,7 +245,7 @@ fn headroom_is_kept_where_any_thread_can_reach_it() {
     let limit = Sharded::new(SMALL, 1);
     let mut cancels = limit.local();
     limit.try_acquire_at(1, T0).unwrap();
-    assert_eq!(flood(&Headroom::new(&limit, 10), T0), 41);
+    assert_eq!(flood(&Headroom::new(&limit, 10), T0), 97);
     assert_eq!(flood_handle(&mut cancels, T0), 10);
 }
 

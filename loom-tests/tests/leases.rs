@@ -1,6 +1,6 @@
 //! Lease slots: the stripes behind `&Sharded`, and the seats that `Local` handles pass on.
 //!
-//! Every model has one shard, since loom's threads share the thread-local that picks a stripe.
+//! Under loom, one shard has one shared stripe, and two shards add one that a thread can own.
 
 extern crate penstock_loom as penstock;
 
@@ -148,6 +148,40 @@ fn a_rollback_into_a_lease_mints_nothing() {
         );
         assert_within_quota(ONE_SLOT, &[grants.concat(), drain(&limit, LATE)].concat());
         assert_eq!(total(&grants[1]), 1 + LEASE);
+    });
+}
+
+/// Two seats, two shared stripes and one to own.
+fn with_an_owned_stripe() -> Sharded<BareClock> {
+    let limit = Sharded::new(quota(1, 80), 2).with_clock(BareClock::default());
+    assert_eq!(limit.max_request(), 80 - 5 * LEASE);
+    limit
+}
+
+#[test]
+fn only_one_thread_comes_to_own_a_stripe() {
+    model(3, || {
+        // Each draws three permits and spends them all, so nothing stays in a lease.
+        let spend = |limit: &Sharded<BareClock>| {
+            [1, 1, 1].map(|n| granted(limit.try_acquire(n), T0, n)).concat()
+        };
+        let (limit, grants) = race(with_an_owned_stripe(), [spend, spend]);
+        assert_eq!(total(&grants.concat()), 6);
+        assert_eq!(total(&drain(&limit, T0)), limit.max_request() - 6);
+    });
+}
+
+#[test]
+fn an_undo_from_another_thread_mints_nothing_in_an_owned_stripe() {
+    model(3, || {
+        let limit = loom::sync::Arc::new(with_an_owned_stripe());
+        limit.try_acquire_at(1, T0).unwrap();
+        let receipt = limit.take_at(1, 0, T0).unwrap();
+        let other = limit.clone();
+        let undo = loom::thread::spawn(move || other.undo(receipt));
+        limit.try_acquire_at(1, T0).unwrap();
+        let used = 3 - u64::from(undo.join().unwrap());
+        assert!(used + total(&drain(&*limit, T0)) <= limit.max_request());
     });
 }
 

@@ -25,6 +25,13 @@ pub(crate) fn spin_briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> 
 
 pub(crate) fn prefetch<T>(_place: &T) {}
 
+/// loom's threads share the real thread-locals, so they are numbered within each run.
+pub(crate) fn thread_identity() -> usize {
+    loom::lazy_static!(static ref NEXT: core::sync::atomic::AtomicUsize = 1.into(););
+    loom::thread_local!(static IDENTITY: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+    IDENTITY.with(|identity| *identity)
+}
+
 /// The timeout never fires, so a lost wake-up shows as a deadlock.
 pub(crate) fn park_timeout(_timeout: Duration) {
     thread::park();

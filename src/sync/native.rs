@@ -67,6 +67,16 @@ pub(crate) fn prefetch<T>(place: &T) {
     let _ = place;
 }
 
+/// Not zero, and not that of any other living thread: the address of a thread-local.
+///
+/// A later thread can get the same one. The memory's reuse then orders it after its predecessor.
+#[cfg(feature = "std")]
+#[inline]
+pub(crate) fn thread_identity() -> usize {
+    std::thread_local!(static ANCHOR: core::cell::Cell<u8> = const { core::cell::Cell::new(0) });
+    ANCHOR.with(|anchor| anchor.as_ptr().addr())
+}
+
 /// Gives way to the thread that holds a lock.
 pub(crate) fn yield_now() {
     #[cfg(feature = "std")]

@@ -7,7 +7,6 @@ mod stash;
 use alloc::sync::Arc;
 use core::fmt;
 
-use crossbeam_utils::CachePadded;
 pub use local::Local;
 use pool::{Pool, Stamp};
 use stash::{Seen, Stash};
@@ -16,19 +15,20 @@ use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
 use crate::limit::{Limit, Receipt, Settle, use_clock};
 use crate::rule::Quota;
-use crate::sync::thread_hint;
+use crate::sync::{Stripes, move_on};
 use crate::time::{Clock, SystemClock, Timestamp};
 
 const MAX_SHARDS: usize = 4_096;
 /// The place in a receipt of the shared bucket. Stripe `i` is place `i + 1`.
 const SHARED_BUCKET: u64 = 0;
 
-/// One token bucket for many cores. The common call reads no clock and shares no cache line.
+/// One token bucket for many cores. The common call reads no clock, shares no cache line and
+/// runs no locked instruction.
 ///
 /// Each shard leases a batch of permits from a shared bucket and spends them alone. The leases,
 /// an eighth of the burst at most, come out of the shared bucket's burst, so the whole never grants
 /// more than a [`TokenBucket`](crate::TokenBucket) may, and one busy core still gets the full rate.
-/// A burst under about 32 for each shard gets no leases, and acts as a plain bucket.
+/// A burst under about 64 for each shard gets no leases, and acts as a plain bucket.
 ///
 /// Clones share the limit. A thread that can own a handle is faster still with [`Sharded::local`].
 ///
@@ -53,14 +53,17 @@ const SHARED_BUCKET: u64 = 0;
 ///   speed. Its checks also count the calling thread's lease, so they can promise that much more.
 #[derive(Clone)]
 pub struct Sharded<C = SystemClock> {
-    /// The slots for calls through `&self`; a power of two of them.
-    stripes: Arc<[CachePadded<Stash>]>,
+    /// The slots for calls through `&self`.
+    stripes: Stripes<Stash>,
     pool: Arc<Pool>,
     clock: C,
 }
 
 impl Sharded {
-    /// A limit with `shards` leases for threads, and as many for [`Local`] handles.
+    /// A limit with leases for `shards` threads, and for as many [`Local`] handles.
+    ///
+    /// A thread keeps the lease that its first call gets. When about twice `shards` are taken, further
+    /// threads share the rest, at the cost of one atomic operation a call.
     ///
     /// # Panics
     /// If `shards` is zero or above 4,096.
@@ -75,12 +78,9 @@ impl Sharded {
     /// If `shards` is zero or above 4,096.
     pub fn try_new(quota: Quota, shards: usize) -> Result<Self, ConfigError> {
         ConfigError::check_size("shards", shards, MAX_SHARDS)?;
-        let stripes = shards.next_power_of_two();
-        Ok(Self {
-            stripes: (0..stripes).map(|_| CachePadded::new(Stash::new())).collect(),
-            pool: Arc::new(Pool::new(quota, shards, stripes)),
-            clock: SystemClock,
-        })
+        let stripes = Stripes::new(shards, Stash::new);
+        let pool = Arc::new(Pool::new(quota, shards, stripes.all().len()));
+        Ok(Self { stripes, pool, clock: SystemClock })
     }
 
     /// A limit with a shard for each core that this process may use.
@@ -112,14 +112,9 @@ impl<C: Clock> Sharded<C> {
         self.pool.bucket.burst()
     }
 
-    #[inline]
-    fn stripe_of(&self, hint: usize) -> usize {
-        hint & (self.stripes.len() - 1)
-    }
-
     /// The leased permits that this thread could spend at `now`.
     fn held(&self, now: Timestamp) -> u64 {
-        let stash = &self.stripes[self.stripe_of(thread_hint::assigned())];
+        let Some(stash) = self.stripes.peek() else { return 0 };
         let permits = stash.look().permits();
         if stash.latest() <= now && now <= Timestamp::HORIZON { permits } else { 0 }
     }
@@ -127,9 +122,16 @@ impl<C: Clock> Sharded<C> {
     #[cold]
     #[inline(never)]
     fn acquire_slowly(&self, n: u64) -> Result<(), Denied> {
-        let stripe = self.stripe_of(thread_hint::assigned());
+        if n == 0 {
+            return Ok(());
+        }
+        let stripe = self.stripes.assign();
+        let stash = &self.stripes.all()[stripe];
         // Looking first makes the reading later than every spend that the claim follows.
-        let seen = self.stripes[stripe].look();
+        let seen = stash.look();
+        if seen.pays_untimed(n) && stash.spend(seen, n).is_some() {
+            return Ok(());
+        }
         self.take_from(stripe, seen, n, self.now(), Stamp::Read).map(drop)
     }
 
@@ -142,12 +144,12 @@ impl<C: Clock> Sharded<C> {
         now: Timestamp,
         stamp: Stamp,
     ) -> Result<Receipt, Denied> {
-        let stash = &self.stripes[stripe];
+        let stash = &self.stripes.all()[stripe];
         if n <= seen.permits() {
             if now <= Timestamp::HORIZON && stash.reach(now) {
                 match stash.spend(seen, n) {
                     Some(change) => return Ok(Receipt::placed(stripe as u64 + 1, change)),
-                    None => thread_hint::move_on(),
+                    None => move_on(),
                 }
             }
         } else if self.pool.lease_size > 0 && stash.latest() <= now {
@@ -182,15 +184,11 @@ impl<C: Clock> Limit for Sharded<C> {
 
     #[inline]
     fn try_acquire(&self, n: u64) -> Result<(), Denied> {
-        if n == 0 {
-            return Ok(());
-        }
-        let stash = &self.stripes[self.stripe_of(thread_hint::current())];
-        let seen = stash.look();
-        if n <= seen.permits() && seen.is_untimed() {
-            match stash.spend(seen, n) {
-                Some(_) => return Ok(()),
-                None => thread_hint::move_on(),
+        if let Some(stash) = self.stripes.owned() {
+            let seen = stash.look();
+            if seen.pays_untimed(n) {
+                stash.spend_alone(seen, n);
+                return Ok(());
             }
         }
         self.acquire_slowly(n)
@@ -215,8 +213,8 @@ impl<C: Clock> Limit for Sharded<C> {
         if n == 0 || keep > 0 {
             return self.pool.bucket.take_at(n, keep, now);
         }
-        let stripe = self.stripe_of(thread_hint::assigned());
-        self.take_from(stripe, self.stripes[stripe].look(), n, now, Stamp::Given)
+        let stripe = self.stripes.assign();
+        self.take_from(stripe, self.stripes.all()[stripe].look(), n, now, Stamp::Given)
     }
 
     fn undo(&self, receipt: Receipt) -> bool {
@@ -225,9 +223,11 @@ impl<C: Clock> Limit for Sharded<C> {
             Some((SHARED_BUCKET, change)) => {
                 self.pool.bucket.undo(Receipt::placed(SHARED_BUCKET, change))
             }
-            Some((place, change)) => {
-                self.stripes.get(place as usize - 1).is_some_and(|stash| stash.unspend(change))
-            }
+            Some((place, change)) => self
+                .stripes
+                .all()
+                .get(place as usize - 1)
+                .is_some_and(|stash| stash.unspend(change)),
         }
     }
 }

@@ -42,7 +42,7 @@ impl Pool {
         };
         // Leased permits can be hoarded while the bucket refills, so they come out of its burst.
         let bucket = TokenBucket::new(quota.with_burst(quota.burst() - slots * lease_size));
-        let seats = (0..seats).map(|_| Stash::new()).collect();
+        let seats = (0..seats).map(|_| Stash::new(false)).collect();
         Self { bucket: CachePadded::new(bucket), lease_size, seats }
     }
 

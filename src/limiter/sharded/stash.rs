@@ -15,6 +15,8 @@ pub(super) struct Stash {
     word: AtomicU64,
     /// The latest timestamp that this slot drew or spent at.
     latest: AtomicU64,
+    /// One thread alone spends and draws here.
+    owned: bool,
 }
 
 /// From the top: the number of refills, the untimed flag, the claim flag, the permits.
@@ -44,14 +46,19 @@ impl Seen {
     }
 
     #[inline]
-    pub(super) fn is_untimed(self) -> bool {
+    pub(super) fn pays_untimed(self, n: u64) -> bool {
+        n <= self.permits() && self.is_untimed()
+    }
+
+    #[inline]
+    fn is_untimed(self) -> bool {
         self.0 & UNTIMED != 0
     }
 }
 
 impl Stash {
-    pub(super) fn new() -> Self {
-        Self { word: AtomicU64::new(0), latest: AtomicU64::new(0) }
+    pub(super) fn new(owned: bool) -> Self {
+        Self { word: AtomicU64::new(0), latest: AtomicU64::new(0), owned }
     }
 
     #[inline]
@@ -71,7 +78,9 @@ impl Stash {
     #[inline]
     pub(super) fn reach(&self, now: Timestamp) -> bool {
         let latest = self.latest();
-        if now > latest {
+        if self.owned {
+            self.latest.store(now.max(latest).as_nanos(), Ordering::Relaxed);
+        } else if now > latest {
             self.latest.fetch_max(now.as_nanos(), Ordering::Relaxed);
         }
         now >= latest
@@ -81,11 +90,22 @@ impl Stash {
     #[inline]
     pub(super) fn spend(&self, seen: Seen, n: u64) -> Option<Change<u64>> {
         let change = Change { before: seen.0, after: seen.0 - n };
+        if self.owned {
+            self.spend_alone(seen, n);
+            return Some(change);
+        }
         // Release: see `look`.
         self.word
             .compare_exchange(change.before, change.after, Ordering::Release, Ordering::Relaxed)
             .is_ok()
             .then_some(change)
+    }
+
+    /// For the owner. At worst it overwrites another thread's [`Stash::unspend`], which is a forfeit.
+    #[inline]
+    pub(super) fn spend_alone(&self, seen: Seen, n: u64) {
+        // Relaxed: only this thread acts on what the word says.
+        self.word.store(seen.0 - n, Ordering::Relaxed);
     }
 
     /// Puts back a spend, if nothing has happened to the slot since.

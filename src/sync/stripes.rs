@@ -1,0 +1,121 @@
+//! A value for each thread, each on its own cache line.
+//!
+//! A thread that owns its stripe is the only writer, so it needs no locked instruction. Ownership is
+//! never given up, since a destructor for that would allocate in a thread's first call. It passes to
+//! a later thread that gets the same identity, and threads that find none free share a few stripes.
+
+use alloc::sync::Arc;
+use core::cell::Cell;
+
+use crossbeam_utils::CachePadded;
+
+use super::{AtomicUsize, Ordering, thread_identity};
+
+const NOBODY: usize = 0;
+const PROBES: usize = 4;
+
+std::thread_local! {
+    /// Constant and without a destructor, so that first use allocates nothing.
+    static MOVES: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Clones share the stripes.
+pub(crate) struct Stripes<T> {
+    /// Apart from the stripes, so that probing reads no line that is being written.
+    /// Relaxed throughout: a thread acts only on its own identity, which it wrote or inherited.
+    owners: Arc<[AtomicUsize]>,
+    /// Those that can be owned, then the shared ones. A power of two of each.
+    stripes: Arc<[CachePadded<T>]>,
+}
+
+impl<T> Stripes<T> {
+    /// Room for about `threads` threads. `make` is told whether its stripe can be owned.
+    pub(crate) fn new(threads: usize, make: impl Fn(bool) -> T) -> Self {
+        let shared = threads.next_power_of_two();
+        // loom runs few threads, and must reach the shared stripes too.
+        let owned = if cfg!(penstock_loom) { shared / 2 } else { 2 * shared };
+        Self {
+            owners: (0..owned).map(|_| AtomicUsize::new(NOBODY)).collect(),
+            stripes: (0..owned + shared)
+                .map(|index| CachePadded::new(make(index < owned)))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn all(&self) -> &[CachePadded<T>] {
+        &self.stripes
+    }
+
+    /// The stripe that this thread owns, if it has one yet.
+    #[inline]
+    pub(crate) fn owned(&self) -> Option<&T> {
+        Some(self.stripes.get(self.find(thread_identity())?)?)
+    }
+
+    /// The index of this thread's stripe. The first call tries to get it one of its own.
+    #[inline]
+    pub(crate) fn assign(&self) -> usize {
+        let identity = thread_identity();
+        self.find(identity).unwrap_or_else(|| self.claim_or_share(identity))
+    }
+
+    /// As [`Stripes::assign`], but it writes nothing: `None` stands for a stripe that nobody has used.
+    pub(crate) fn peek(&self) -> Option<&T> {
+        let identity = thread_identity();
+        let is_vacant = |(_, owner): (usize, &AtomicUsize)| owner.load(Ordering::Relaxed) == NOBODY;
+        self.owned().or_else(|| {
+            (!self.probes(identity).any(is_vacant)).then(|| &*self.stripes[self.shared(identity)])
+        })
+    }
+
+    #[inline]
+    fn probes(&self, identity: usize) -> impl Iterator<Item = (usize, &AtomicUsize)> {
+        let mask = self.owners.len().wrapping_sub(1);
+        (0..PROBES).map_while(move |step| {
+            let index = scatter(identity).wrapping_add(step) & mask;
+            Some((index, self.owners.get(index)?))
+        })
+    }
+
+    #[inline]
+    fn find(&self, identity: usize) -> Option<usize> {
+        let is_mine = |owner: &AtomicUsize| owner.load(Ordering::Relaxed) == identity;
+        self.probes(identity).find_map(|(index, owner)| is_mine(owner).then_some(index))
+    }
+
+    #[inline(never)]
+    fn claim_or_share(&self, identity: usize) -> usize {
+        let claim = |owner: &AtomicUsize| {
+            // Looking first keeps threads that own nothing from writing to this line at each call.
+            owner.load(Ordering::Relaxed) == NOBODY
+                && owner
+                    .compare_exchange(NOBODY, identity, Ordering::Relaxed, Ordering::Relaxed)
+                    .is_ok()
+        };
+        let claimed =
+            self.probes(identity).find_map(|(index, owner)| claim(owner).then_some(index));
+        claimed.unwrap_or_else(|| self.shared(identity))
+    }
+
+    fn shared(&self, identity: usize) -> usize {
+        let mask = self.stripes.len() - self.owners.len() - 1;
+        self.owners.len() + (scatter(identity).wrapping_add(MOVES.get()) & mask)
+    }
+}
+
+impl<T> Clone for Stripes<T> {
+    fn clone(&self) -> Self {
+        Self { owners: self.owners.clone(), stripes: self.stripes.clone() }
+    }
+}
+
+/// Moves this thread to the next shared stripe, after it has met another thread on this one.
+pub(crate) fn move_on() {
+    MOVES.set(MOVES.get().wrapping_add(1));
+}
+
+/// Identities are addresses a whole stack apart, so their low bits are all alike.
+#[inline]
+fn scatter(identity: usize) -> usize {
+    ((identity as u64 >> 12).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
+}
