@@ -1,0 +1,187 @@
+//! Picks the server for a key, and follows its redirects. A single server is a Cluster with no map.
+//!
+//! A script is sent again only after an error that proves it has not run.
+
+use std::collections::BTreeMap;
+use std::format_args;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::vec::Vec;
+
+use redis::{Value, cmd};
+
+use super::endpoint::Address;
+use super::node::Node;
+use super::slots::{Shard, parse_redirect, parse_shards, slot_of};
+use super::{Endpoint, Link, Request};
+use crate::redis::script::Call;
+use crate::redis::{Error, ErrorKind, lock};
+
+const MAX_TRIES: usize = 8;
+const REFRESH_PAUSE: Duration = Duration::from_millis(100);
+
+pub(in crate::redis) struct Router<L> {
+    /// The server in the URL. It gets the keys whose owner is not known.
+    seed: Arc<Node<L>>,
+    map: Mutex<Map<L>>,
+}
+
+struct Map<L> {
+    /// The seed, and every other primary and replica.
+    nodes: Vec<Arc<Node<L>>>,
+    /// From the first slot of a run to its last, and its primary.
+    owners: BTreeMap<u16, (u16, Arc<Node<L>>)>,
+    next_refresh: Instant,
+    refreshes: usize,
+}
+
+impl<L: Link> Router<L> {
+    pub(in crate::redis) fn new(endpoint: Endpoint) -> Self {
+        let seed = Arc::new(Node::new(endpoint));
+        let nodes = Vec::from([seed.clone()]);
+        let map =
+            Map { nodes, owners: BTreeMap::new(), next_refresh: Instant::now(), refreshes: 0 };
+        Self { seed, map: Mutex::new(map) }
+    }
+
+    pub(in crate::redis) fn seed_address(&self) -> &Address {
+        &self.seed.endpoint.address
+    }
+
+    /// Makes the first connection, and learns the map if there is one.
+    pub(in crate::redis) async fn discover(&self, deadline: Instant) -> Result<(), Error> {
+        self.read_map(&self.seed, deadline).await
+    }
+
+    pub(in crate::redis) async fn run(
+        &self,
+        call: &Call<'_>,
+        deadline: Instant,
+    ) -> Result<Value, Error> {
+        let mut node = self.owner(call.key);
+        if node.is_down() && self.refresh(None, deadline).await {
+            node = self.owner(call.key);
+        }
+        let (mut command, mut asking) = (call.by_hash(), false);
+        for _ in 0..MAX_TRIES {
+            let error = match node.send(Request { command: &command, asking }, deadline).await {
+                Ok(Value::ServerError(error)) => error,
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    node = self.successor(&node, call.key, deadline).await.ok_or(error)?;
+                    asking = false;
+                    continue;
+                }
+                outcome => return outcome,
+            };
+            let (code, details) = (error.code(), error.details().unwrap_or(""));
+            let refused = || node.endpoint.error_reply(code, details);
+            match code {
+                "NOSCRIPT" => command = call.in_full(),
+                "MOVED" | "ASK" => {
+                    let to = parse_redirect(details, &node.endpoint.address).ok_or_else(refused)?;
+                    asking = code == "ASK";
+                    if !asking {
+                        self.refresh(Some(&node), deadline).await;
+                    }
+                    node = lock(&self.map).node_at(to);
+                }
+                "FOREIGN" | "WRONGTYPE" => return Err(foreign_value(call.key)),
+                "READONLY" | "MASTERDOWN" => {
+                    // After a failover the same name may lead to the new primary.
+                    node.link.reset();
+                    return Err(refused());
+                }
+                _ => return Err(refused()),
+            }
+        }
+        Err(node.endpoint.unreachable("the Cluster's nodes keep redirecting"))
+    }
+
+    fn owner(&self, key: &str) -> Arc<Node<L>> {
+        let map = lock(&self.map);
+        if map.owners.is_empty() {
+            return self.seed.clone();
+        }
+        let slot = slot_of(key);
+        match map.owners.range(..=slot).next_back() {
+            Some((_, (last, owner))) if slot <= *last => owner.clone(),
+            _ => self.seed.clone(),
+        }
+    }
+
+    /// The node that has taken over `key` from one that cannot be reached, if any has.
+    async fn successor(&self, of: &Arc<Node<L>>, key: &str, by: Instant) -> Option<Arc<Node<L>>> {
+        let refreshed = self.refresh(None, by).await;
+        refreshed.then(|| self.owner(key)).filter(|owner| !Arc::ptr_eq(owner, of))
+    }
+
+    /// Reads the map anew, from `source` or else the next node in turn, unless that was just done.
+    async fn refresh(&self, source: Option<&Arc<Node<L>>>, deadline: Instant) -> bool {
+        let now = Instant::now();
+        if now >= deadline {
+            return false;
+        }
+        let Some(source) = lock(&self.map).start_refresh(source, now) else { return false };
+        // The rest of the time is for the call itself.
+        self.read_map(&source, now + (deadline - now) / 2).await.is_ok()
+    }
+
+    async fn read_map(&self, source: &Node<L>, deadline: Instant) -> Result<(), Error> {
+        let reply = source.send(Request::plain(cmd("CLUSTER").arg("SLOTS")), deadline).await?;
+        if let Some(shards) = parse_shards(&reply, &source.endpoint.address) {
+            lock(&self.map).replace(shards);
+        }
+        Ok(())
+    }
+}
+
+impl<L: Link> Map<L> {
+    fn node_at(&mut self, address: Address) -> Arc<Node<L>> {
+        if let Some(node) = self.nodes.iter().find(|node| node.endpoint.address == address) {
+            return node.clone();
+        }
+        let node = Arc::new(Node::new(self.nodes[0].endpoint.at(address)));
+        self.nodes.push(node.clone());
+        node
+    }
+
+    fn start_refresh(
+        &mut self,
+        source: Option<&Arc<Node<L>>>,
+        now: Instant,
+    ) -> Option<Arc<Node<L>>> {
+        if now < self.next_refresh || (source.is_none() && self.owners.is_empty()) {
+            return None;
+        }
+        self.next_refresh = now + REFRESH_PAUSE;
+        self.refreshes = self.refreshes.wrapping_add(1);
+        let (earlier, later) = self.nodes.split_at(self.refreshes % self.nodes.len());
+        let next_up = || later.iter().chain(earlier).find(|node| !node.is_down());
+        source.or_else(next_up).or(later.first()).cloned()
+    }
+
+    /// Keeps the connections of nodes that stay, and forgets the nodes that have left.
+    fn replace(&mut self, shards: Vec<Shard>) {
+        // A node that has been reset knows nothing, and must not make the others be forgotten.
+        if shards.is_empty() {
+            return;
+        }
+        let mut staying = Vec::from([self.nodes[0].clone()]);
+        self.owners.clear();
+        for Shard { first, last, nodes } in shards {
+            for address in nodes {
+                let node = self.node_at(address);
+                self.owners.entry(first).or_insert_with(|| (last, node.clone()));
+                if !staying.iter().any(|known| Arc::ptr_eq(known, &node)) {
+                    staying.push(node);
+                }
+            }
+        }
+        self.nodes = staying;
+    }
+}
+
+fn foreign_value(key: &str) -> Error {
+    let message = format_args!("the Redis key {key} holds a value that penstock did not write");
+    Error::new(ErrorKind::ForeignValue, message)
+}

@@ -1,0 +1,129 @@
+use std::time::Instant;
+
+use penstock::redis::{ErrorKind, Options, Rule};
+
+use crate::support::*;
+
+in_both_modes!(
+    keys_spread_over_the_nodes_and_go_straight_to_them,
+    a_budget_survives_the_move_of_its_slot,
+    a_replica_takes_over_from_a_dead_seed,
+    a_frozen_node_fails_only_its_own_keys,
+);
+
+const SLOTS: [(u16, u16); 3] = [(0, 5_460), (5_461, 10_922), (10_923, 16_383)];
+
+/// Three primaries, and `spare` nodes with no slots.
+fn cluster(spare: usize) -> Vec<Server> {
+    let buses: Vec<String> = (0..3 + spare).map(|_| free_port().to_string()).collect();
+    let start = |bus: &String| {
+        let quick = ["--repl-diskless-sync-delay", "0", "--hz", "100"];
+        Server::with(&[&["--cluster-enabled", "yes", "--cluster-port", bus], &quick[..]].concat())
+    };
+    let nodes: Vec<Server> = buses.iter().map(start).collect();
+    for (epoch, (node, (first, last))) in nodes.iter().zip(SLOTS).enumerate() {
+        node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", epoch + 1));
+        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
+    }
+    for (place, node) in nodes.iter().enumerate() {
+        for (other, bus) in nodes.iter().zip(&buses).take(place) {
+            node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
+        }
+    }
+    let formed = |node: &Server| node.run::<String>("CLUSTER INFO").contains("cluster_state:ok");
+    eventually("the cluster forms", || nodes.iter().all(formed));
+    nodes
+}
+
+fn id(node: &Server) -> String {
+    node.run("CLUSTER MYID")
+}
+
+fn slot(node: &Server, key: &str) -> u16 {
+    node.run(&format!("CLUSTER KEYSLOT penstock:1:bucket:test:{key}"))
+}
+
+fn key_on(nodes: &[Server], place: usize) -> String {
+    let (first, last) = SLOTS[place];
+    (0..).map(|n| format!("k{n}")).find(|k| (first..=last).contains(&slot(&nodes[0], k))).unwrap()
+}
+
+fn redirects(nodes: &[Server]) -> u64 {
+    nodes.iter().map(|node| node.count("errorstat_MOVED:count=")).sum()
+}
+
+fn keys_spread_over_the_nodes_and_go_straight_to_them(mode: Mode) {
+    let nodes = cluster(0);
+    let one = window(1, 3_600 * SECOND);
+    let keys = || (0..40).map(|n| format!("{{same}}:{n}"));
+    for rule in [stock_of(1).into(), Rule::fixed_window(one), Rule::sliding_window(one)] {
+        let [a, b] = [0, 2].map(|seed| mode.connect(&nodes[seed].url(), rule, patient()).unwrap());
+        for key in keys() {
+            a.try_acquire(&key, 1).unwrap();
+            assert_eq!(kind(b.try_acquire(&key, 1)), ErrorKind::Limited);
+        }
+    }
+    assert!(nodes.iter().all(|node| node.run::<u64>("DBSIZE") > 20));
+    assert_eq!(redirects(&nodes), 0);
+
+    let lazy = mode.connect(&nodes[1].url(), stock_of(1), patient().lazy()).unwrap();
+    assert!(keys().all(|key| kind(lazy.try_acquire(&key, 1)) == ErrorKind::Limited));
+    assert_eq!(redirects(&nodes), 1, "one redirect teaches the whole map");
+}
+
+fn a_budget_survives_the_move_of_its_slot(mode: Mode) {
+    let nodes = cluster(0);
+    let limiter = mode.connect(&nodes[2].url(), stock_of(4), patient()).unwrap();
+    let (from, to, key) = (&nodes[0], &nodes[1], key_on(&nodes, 0));
+    let slot = slot(from, &key);
+    limiter.try_acquire(&key, 1).unwrap();
+
+    to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+    from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+    limiter.try_acquire(&key, 1).unwrap();
+    from.run::<()>(&format!("MIGRATE 127.0.0.1 {} penstock:1:bucket:test:{key} 0 5000", to.port));
+    limiter.try_acquire(&key, 1).unwrap();
+    assert_eq!(from.count("errorstat_ASK:count="), 1);
+
+    for node in [to, from, &nodes[2]] {
+        node.run::<()>(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
+    }
+    limiter.try_acquire(&key, 1).unwrap();
+    assert_eq!(kind(limiter.try_acquire(&key, 1)), ErrorKind::Limited);
+    assert_eq!((redirects(&nodes), limiter.health().failures()), (1, 0));
+}
+
+fn a_replica_takes_over_from_a_dead_seed(mode: Mode) {
+    let mut nodes = cluster(1);
+    nodes[3].run::<()>(&format!("CLUSTER REPLICATE {}", id(&nodes[0])));
+    let limiter = mode.connect(&nodes[0].url(), stock_of(3), patient()).unwrap();
+    let key = key_on(&nodes, 0);
+    limiter.try_acquire(&key, 2).unwrap();
+    eventually("the replica has the key", || nodes[3].count("db0:keys=") == 1);
+
+    nodes[0].kill();
+    limiter.settle();
+    assert_eq!(kind(limiter.try_acquire(&key, 1)), ErrorKind::Unavailable);
+    nodes[3].run::<()>("CLUSTER FAILOVER TAKEOVER");
+    eventually("the replica serves", || limiter.try_acquire(&key, 1).is_ok());
+    assert_eq!(kind(limiter.try_acquire(&key, 1)), ErrorKind::Limited);
+}
+
+fn a_frozen_node_fails_only_its_own_keys(mode: Mode) {
+    let nodes = cluster(0);
+    let options = Options::new().timeout(millis(400)).lazy();
+    let limiter = mode.connect(&nodes[0].url(), stock_of(10), options).unwrap();
+    let (frozen, healthy) = (key_on(&nodes, 1), key_on(&nodes, 2));
+    for key in [&frozen, &healthy] {
+        eventually("it is connected", || limiter.try_acquire(key, 1).is_ok());
+    }
+    nodes[1].freeze();
+    for expected in [ErrorKind::OutcomeUnknown, ErrorKind::Unavailable, ErrorKind::Unavailable] {
+        let start = Instant::now();
+        assert_eq!(kind(limiter.try_acquire(&frozen, 1)), expected);
+        assert!(start.elapsed() < millis(1_500));
+        limiter.try_acquire(&healthy, 1).unwrap();
+    }
+    nodes[1].thaw();
+    eventually("it recovers", || limiter.try_acquire(&frozen, 1).is_ok());
+}

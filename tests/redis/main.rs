@@ -1,0 +1,13 @@
+//! The `redis` feature against real servers, which each test starts on loopback and stops.
+//!
+//! `PENSTOCK_REDIS_SERVER` names the server program, such as `valkey-server`.
+
+mod bucket;
+mod cluster;
+mod failures;
+mod input;
+mod layout;
+mod leased;
+mod security;
+mod support;
+mod windows;

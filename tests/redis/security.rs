@@ -1,0 +1,156 @@
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use penstock::redis::{ErrorKind, RedisLimiter};
+
+use crate::support::*;
+
+in_both_modes!(
+    passwords_users_and_databases_come_from_the_url,
+    a_refused_login_does_not_show_the_password,
+    tls_works_with_a_trusted_certificate_only,
+);
+
+#[track_caller]
+fn assert_hides_password(shown: &str) {
+    assert!(!shown.contains("sesame"), "{shown}");
+}
+
+fn passwords_users_and_databases_come_from_the_url(mode: Mode) {
+    let server = Server::start();
+    // The permissions that the manual lists.
+    server.run::<()>(
+        "ACL SETUSER gate on >sesame/@:# ~penstock:* +ping +select +eval +evalsha +time +get +set \
+         +lindex +llen +lrange +lset +ltrim +rpush +pexpireat +asking +cluster|slots",
+    );
+    server.run::<()>("CONFIG SET requirepass sesame");
+    let connect = |login: &str, database: &str| {
+        let url = server.url().replace("//", &format!("//{login}@")) + database;
+        mode.connect(&url, stock_of(1), patient()).unwrap()
+    };
+    let by_password = connect(":sesame", "");
+    let by_user = connect("gate:sesame%2F%40%3A%23", "");
+    by_password.try_acquire("k", 1).unwrap();
+    assert_eq!(kind(by_user.try_acquire("k", 1)), ErrorKind::Limited);
+    connect("gate:sesame%2F%40%3A%23", "/3").try_acquire("k", 1).unwrap();
+    assert_hides_password(&format!("{by_password:?} {by_user:#?}"));
+}
+
+fn a_refused_login_does_not_show_the_password(mode: Mode) {
+    let locked = Server::with(&["--requirepass", "other"]);
+    let without_auth = Server::with(&["--rename-command", "AUTH", ""]);
+    assert_eq!(kind(mode.connect(&locked.url(), stock_of(1), patient())), ErrorKind::Rejected);
+    for server in [locked, without_auth] {
+        let url = server.url().replace("//", "//:sesame@");
+        let error = mode.connect(&url, stock_of(1), patient()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Rejected);
+        assert!(error.to_string().contains("password"), "{error}");
+        assert_hides_password(&format!("{error} {error:?}"));
+    }
+}
+
+#[test]
+fn a_malformed_url_is_refused_and_not_quoted() {
+    let server = Server::start();
+    let address = format!("127.0.0.1:{}", server.port);
+    for url in [
+        format!(":sesame@{address}"),
+        format!("http://:sesame@{address}"),
+        format!("redis://:sesame@{address}/sesame"),
+        format!("redis://:sesame@{address}?protocol=sesame"),
+        format!("redis://{address}#sesame@{address}"),
+        format!("redis://{address}?sesame@{address}"),
+        format!("rediss://:sesame@{address}#insecure"),
+        "redis://:sesame@".into(),
+    ] {
+        let error = RedisLimiter::connect(&url, "test", stock_of(1)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{url}");
+        assert_hides_password(&format!("{error} {error:?}"));
+    }
+}
+
+/// A self-signed certificate for `localhost`.
+struct Certificate(PathBuf);
+
+impl Certificate {
+    fn new() -> Self {
+        let directory = scratch_directory();
+        let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 \
+            -subj /CN=localhost -addext subjectAltName=DNS:localhost \
+            -addext basicConstraints=critical,CA:FALSE -keyout key.pem -out cert.pem";
+        let made =
+            Command::new("openssl").args(arguments.split(' ')).current_dir(&directory).output();
+        let made = made.expect("these tests need `openssl`: apt-get install openssl");
+        assert!(made.status.success(), "{made:?}");
+        Self(directory)
+    }
+
+    fn path(&self, file: &str) -> String {
+        self.0.join(file).display().to_string()
+    }
+
+    fn pem(&self) -> Vec<u8> {
+        fs::read(self.path("cert.pem")).unwrap()
+    }
+
+    /// A server with this certificate and a password, and its URL.
+    fn serve(&self) -> (Server, String) {
+        let port = free_port().to_string();
+        let (cert, key) = (self.path("cert.pem"), self.path("key.pem"));
+        let files = ["--tls-cert-file", &cert, "--tls-key-file", &key];
+        let rest = ["--tls-port", &port, "--tls-auth-clients", "no", "--requirepass", "sesame"];
+        (Server::with(&[&files[..], &rest].concat()), format!("rediss://:sesame@localhost:{port}"))
+    }
+}
+
+impl Drop for Certificate {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+fn tls_works_with_a_trusted_certificate_only(mode: Mode) {
+    let certificate = Certificate::new();
+    let (mut server, url) = certificate.serve();
+    let connect = |url, pem| mode.connect(url, stock_of(1), patient().root_certificates(pem));
+
+    let limiter = connect(&url, certificate.pem()).unwrap();
+    limiter.try_acquire("k", 1).unwrap();
+    assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Limited);
+    server.kill();
+    server.revive();
+    limiter.settle();
+    limiter.try_acquire("k", 1).unwrap();
+
+    let other_name = url.replace("localhost", "127.0.0.1");
+    for refused in
+        [connect(&url, Certificate::new().pem()), connect(&other_name, certificate.pem())]
+    {
+        let error = refused.unwrap_err();
+        assert!(error.to_string().contains("certificate"), "{error}");
+        assert_hides_password(&format!("{error:?}"));
+    }
+    assert_eq!(kind(connect(&url, "no certificate".into())), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn tls_works_from_the_url_alone_with_the_systems_certificates() {
+    const URL: &str = "PENSTOCK_TEST_TLS_URL";
+    if let Ok(url) = std::env::var(URL) {
+        let limiter = RedisLimiter::connect_with(&url, "test", stock_of(1), patient()).unwrap();
+        return limiter.try_acquire("k", 1).unwrap();
+    }
+    // The system's store is chosen by the environment, so this test runs itself in another process.
+    let certificate = Certificate::new();
+    let (_server, url) = certificate.serve();
+    let child = Command::new(std::env::current_exe().unwrap())
+        .arg("tls_works_from_the_url_alone")
+        .envs([(URL, &url), ("SSL_CERT_FILE", &certificate.path("cert.pem"))])
+        .output()
+        .unwrap();
+    assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stdout));
+    let options = patient().root_certificates(certificate.pem());
+    let limiter = RedisLimiter::connect_with(&url, "test", stock_of(1), options).unwrap();
+    assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Limited);
+}
