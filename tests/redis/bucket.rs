@@ -239,11 +239,12 @@ fn a_node_with_a_tiny_quota_does_not_block_the_key() {
 
 #[test]
 fn nodes_that_disagree_stay_within_the_larger_rate_and_burst() {
+    type Call = (usize, u64, u64, u64);
     let stage = Stage::new();
     let quota = (1..200u64, 1..12u64).prop_map(|(r, b)| Quota::per_second(r).with_burst(b));
     let often_zero = |most: u64| prop_oneof![2 => Just(0), 1 => 0..most];
     let calls = vec((0..2usize, often_zero(60_000), 1..4u64, often_zero(3 * SECOND)), 40);
-    let check = |(a, b, calls): (Quota, Quota, Vec<(usize, u64, u64, u64)>)| {
+    let check = |(a, b, calls): (Quota, Quota, Vec<Call>)| {
         stage.clear();
         let nodes = [stage.limiter(a), stage.limiter(b)];
         let (mut now, mut grants) = (0, Vec::new());

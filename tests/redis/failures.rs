@@ -14,6 +14,7 @@ in_both_modes!(
     a_handshake_slower_than_the_timeout_still_ends_in_a_connection,
     the_next_call_works_after_a_flush_a_hang_up_or_a_restart,
     calls_on_a_frozen_server_end_in_time_and_leave_no_backlog,
+    one_caller_at_a_time_waits_for_a_server_that_is_down,
     restarts_under_load_cost_at_most_a_burst_each,
     each_policy_applies_while_the_server_is_gone,
     connecting_fails_unless_it_is_lazy,
@@ -130,6 +131,21 @@ fn calls_on_a_frozen_server_end_in_time_and_leave_no_backlog(mode: Mode) {
     let unknown = unknown.into_inner() as usize;
     assert!((1..=12).contains(&unknown));
     assert!(drain(&server, "k", 100) >= 100 - unknown, "a call that was not sent took a permit");
+}
+
+fn one_caller_at_a_time_waits_for_a_server_that_is_down(mode: Mode) {
+    let mut server = Server::start();
+    server.kill();
+    let limiter = mode.connect(&server.url(), stock_of(10), patient().lazy()).unwrap();
+    limiter.try_acquire("k", 1).unwrap_err();
+    server.revive();
+    server.freeze();
+    thread::scope(|scope| {
+        let calls = [(); 6].map(|()| scope.spawn(|| limiter.try_acquire("k", 1)));
+        eventually("five have failed", || calls.iter().filter(|c| c.is_finished()).count() == 5);
+        server.thaw();
+        assert_eq!(calls.into_iter().filter_map(|call| call.join().unwrap().ok()).count(), 1);
+    });
 }
 
 fn restarts_under_load_cost_at_most_a_burst_each(mode: Mode) {

@@ -2,7 +2,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use penstock::redis::{ErrorKind, RedisLimiter};
+use penstock::redis::{ErrorKind, RedisLimiter, Rule};
 
 use crate::support::*;
 
@@ -34,6 +34,16 @@ fn passwords_users_and_databases_come_from_the_url(mode: Mode) {
     by_password.try_acquire("k", 1).unwrap();
     assert_eq!(kind(by_user.try_acquire("k", 1)), ErrorKind::Limited);
     connect("gate:sesame%2F%40%3A%23", "/3").try_acquire("k", 1).unwrap();
+
+    let url = server.url().replace("//", "//gate:sesame%2F%40%3A%23@");
+    let two = window(2, 3_600 * SECOND);
+    let sliding = mode.connect(&url, Rule::sliding_window(two), patient()).unwrap();
+    let fixed = mode.connect(&url, Rule::fixed_window(two), patient().keep_windows(millis(1)));
+    let fixed = fixed.unwrap();
+    for limiter in [&sliding, &sliding, &fixed, &fixed] {
+        limiter.try_acquire("k", 1).unwrap();
+    }
+    assert_eq!(fixed.history("k").unwrap().len(), 1);
     assert_hides_password(&format!("{by_password:?} {by_user:#?}"));
 }
 

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use penstock::redis::{ErrorKind, Rule};
+use penstock::{FixedWindow, Limit, SlidingWindow};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -72,6 +73,34 @@ fn a_sliding_window_matches_a_list_of_its_grants() {
     };
     let calls = vec((gap, prop_oneof![4 => Just(1), 1 => 1..=8u64]), 50);
     seeded(30).run(&(8..24u64, 1..100u64, calls), check).unwrap();
+}
+
+#[test]
+fn verdicts_are_the_local_windows() {
+    let stage = Stage::new();
+    let check = |(limit, period, edge, calls): (u64, u64, u64, Vec<(u64, u64)>)| {
+        stage.clear();
+        let (window, edge) = (window(limit, period * 250), moment(edge * 250));
+        let pairs: [(Rule, &dyn Limit); 3] = [
+            (Rule::fixed_window(window), &FixedWindow::new(window)),
+            (Rule::aligned_window(window, edge), &FixedWindow::aligned(window, edge)),
+            (Rule::sliding_window(window), &SlidingWindow::new(window)),
+        ];
+        let shared =
+            |place: usize| stage.limiter_with(&place.to_string(), pairs[place].0, patient());
+        let (shared, mut now) = ([0, 1, 2].map(shared), 0);
+        for (gap, n) in calls {
+            now += gap * 250;
+            stage.set(now);
+            for (shared, (rule, local)) in shared.iter().zip(pairs) {
+                let verdict = shared.try_acquire("k", n).map_err(|error| error.denied().unwrap());
+                prop_assert_eq!(verdict, local.try_acquire_at(n, moment(now)), "{:?}", rule);
+            }
+        }
+        Ok(())
+    };
+    let calls = vec((prop_oneof![3 => 0..3u64, 1 => 0..40u64], 0..6u64), 30);
+    seeded(20).run(&(1..12u64, 1..30u64, 0..100u64, calls), check).unwrap();
 }
 
 #[test]

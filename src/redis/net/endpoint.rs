@@ -91,8 +91,11 @@ impl Endpoint {
 
     pub(super) fn check_greeting(&self, step: &str, reply: Value) -> Result<(), Error> {
         let Value::ServerError(error) = reply else { return Ok(()) };
-        // A server that does not know a command quotes its arguments.
-        let details = error.details().filter(|_| step != "AUTH");
+        // A server that does not know a command quotes its arguments, or the start of them.
+        let may_show_password = |details: &str| {
+            details.contains(['\'', '`']) || details.contains(self.login.password().unwrap_or(""))
+        };
+        let details = error.details().filter(|text| step != "AUTH" || !may_show_password(text));
         let details = details.unwrap_or("check the user and password in the URL");
         Err(self.error_reply(error.code(), format_args!("{details} (in reply to {step})")))
     }
@@ -140,6 +143,8 @@ fn tls_config(pem: Option<&[u8]>) -> Result<Arc<ClientConfig>, Error> {
     }
     // Left to choose, rustls panics in a program that links two providers and installs neither.
     let provider = CryptoProvider::get_default().cloned();
+    // It lacks post-quantum key exchange, but builds quickly. A program can install another.
+    #[allow(deprecated)]
     let provider = provider.unwrap_or_else(|| Arc::new(ring::default_provider()));
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

@@ -4,11 +4,12 @@ use std::boxed::Box;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
+use std::vec::Vec;
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisResult, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{timeout, timeout_at};
@@ -25,6 +26,7 @@ pub(in crate::redis) struct Multiplexed {
 /// A connection being opened, or open. It closes when its last user lets go.
 struct Attempt {
     outcome: watch::Receiver<Option<Result<Arc<Open>, Error>>>,
+    give_up: Instant,
     _opener: Task,
 }
 
@@ -80,12 +82,13 @@ impl Multiplexed {
 impl Attempt {
     fn start(endpoint: Endpoint) -> Self {
         let (sender, outcome) = watch::channel(None);
+        let give_up = Instant::now() + endpoint.connect_timeout;
         let opener = tokio::spawn(async move {
-            let opened = timeout(endpoint.connect_timeout, Open::new(&endpoint)).await;
+            let opened = timeout_at(give_up.into(), Open::new(&endpoint)).await;
             let opened = opened.unwrap_or_else(|_| Err(endpoint.unreachable("timed out")));
             sender.send_replace(Some(opened.map(Arc::new)));
         });
-        Self { outcome, _opener: Task(opener) }
+        Self { outcome, give_up, _opener: Task(opener) }
     }
 
     /// `None` if the runtime dropped the task that was connecting.
@@ -98,7 +101,8 @@ impl Attempt {
         match &*self.outcome.borrow() {
             Some(Ok(open)) => open.driver.0.is_finished(),
             Some(Err(_)) => true,
-            None => opener_ended,
+            // The runtime that began it may be gone, or no longer driven.
+            None => opener_ended || Instant::now() > self.give_up,
         }
     }
 }
@@ -114,8 +118,19 @@ impl Open {
     }
 
     async fn dial(endpoint: &Endpoint) -> RedisResult<Self> {
-        let address = &endpoint.address;
-        let tcp = TcpStream::connect((address.host.as_str(), address.port)).await?;
+        let name = (endpoint.address.host.as_str(), endpoint.address.port);
+        let addresses: Vec<_> = lookup_host(name).await?.collect();
+        let mut tcp = Err(io::Error::other("the name has no address"));
+        for address in &addresses {
+            // A share each, so that an address that drops packets does not hide the next.
+            let share = endpoint.connect_timeout / addresses.len() as u32;
+            let connected = timeout(share, TcpStream::connect(address)).await;
+            tcp = connected.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            if tcp.is_ok() {
+                break;
+            }
+        }
+        let tcp = tcp?;
         tcp.set_nodelay(true)?;
         let stream: Box<dyn Stream> = match endpoint.tls.clone().map(TlsConnector::from) {
             Some(tls) => Box::new(tls.connect(endpoint.server_name()?, tcp).await?),

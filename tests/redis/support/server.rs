@@ -1,7 +1,7 @@
 //! A server process of the caller's own. The benchmark uses it too.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -120,7 +120,7 @@ impl Server {
     }
 }
 
-fn launch(port: u16, directory: &PathBuf, settings: &[String]) -> Child {
+fn launch(port: u16, directory: &Path, settings: &[String]) -> Child {
     let program = env::var("PENSTOCK_REDIS_SERVER").unwrap_or_else(|_| "redis-server".into());
     Command::new(&program)
         .current_dir(directory)
