@@ -16,6 +16,8 @@ mod limit;
 mod limiter;
 #[cfg(feature = "alloc")]
 pub mod queue;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod rule;
 mod sync;
 #[cfg(feature = "parse")]
@@ -48,3 +50,6 @@ struct ConfigurationDocs;
 #[cfg(all(doctest, feature = "metrics"))]
 #[doc = include_str!("../docs/metrics.md")]
 struct MetricsDocs;
+#[cfg(all(doctest, feature = "redis"))]
+#[doc = include_str!("../docs/redis.md")]
+struct RedisDocs;
