@@ -17,7 +17,8 @@ impl Turnstile {
     /// Waits to be first, in the order of first polls. Dropping the future or the turn moves the
     /// line on.
     pub(super) async fn turn(&self) -> MutexGuard<'_, ()> {
-        // A task that has spent tokio's budget would yield before it joins, and be overtaken.
+        // In older tokio, such as 1.44, a task that has spent its budget would yield before it
+        // joins, and be overtaken.
         unconstrained(self.0.lock()).await
     }
 
