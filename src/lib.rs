@@ -23,6 +23,10 @@ mod sync;
 #[cfg(feature = "parse")]
 mod text;
 mod time;
+#[cfg(feature = "tower")]
+pub mod tower;
+#[cfg(feature = "tokio")]
+mod wait;
 
 pub use config_error::ConfigError;
 #[cfg(feature = "metrics")]
@@ -43,6 +47,8 @@ pub use text::ParseError;
 pub use time::{Clock, SystemClock, Timestamp};
 #[cfg(feature = "std")]
 pub use time::{ManualClock, PreciseClock, StdClock};
+#[cfg(feature = "tokio")]
+pub use wait::{Fair, PacedSink, PacedSinkError, PacedStream, Rejected, TokioClock};
 
 #[cfg(all(doctest, feature = "serde"))]
 #[doc = include_str!("../docs/configuration.md")]
@@ -53,3 +59,9 @@ struct MetricsDocs;
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/redis.md")]
 struct RedisDocs;
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../docs/async.md")]
+struct AsyncDocs;
+#[cfg(all(doctest, feature = "axum", feature = "tonic"))]
+#[doc = include_str!("../docs/tower.md")]
+struct TowerDocs;

@@ -31,6 +31,8 @@ mod receiver;
 mod ring;
 mod sender;
 mod shared;
+#[cfg(feature = "tokio")]
+mod tasks;
 
 pub use error::{RecvError, SendError, TryRecvError, TrySendError};
 use lane::Lane;

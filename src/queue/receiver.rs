@@ -15,6 +15,8 @@ pub struct Receiver<T, L> {
     urgent: Option<Lane<T>>,
     pub(super) shared: Arc<Shared>,
     limit: L,
+    #[cfg(feature = "tokio")]
+    pub(super) alarm: Option<super::tasks::Alarm>,
 }
 
 impl<T, L: Limit> Receiver<T, L> {
@@ -86,7 +88,14 @@ impl<T, L> Receiver<T, L> {
         shared: Arc<Shared>,
         limit: L,
     ) -> Self {
-        Self { plain, urgent, shared, limit }
+        Self {
+            plain,
+            urgent,
+            shared,
+            limit,
+            #[cfg(feature = "tokio")]
+            alarm: None,
+        }
     }
 
     /// Takes the items in the queue without permits, urgent ones first.

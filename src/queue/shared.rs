@@ -16,6 +16,8 @@ pub(super) struct Shared {
     wakes_at: AtomicU64,
     /// For the senders of the plain lane and of the urgent one.
     pub(super) on_room: [Arc<Signal>; 2],
+    #[cfg(feature = "tokio")]
+    pub(super) sending_tasks: [crate::wait::Turnstile; 2],
 }
 
 // Unless marked, accesses are Relaxed: no flag publishes memory, and for waiters the fences in
@@ -30,6 +32,8 @@ impl Shared {
             on_priority: Signal::new(),
             wakes_at: AtomicU64::new(0),
             on_room: [Arc::new(Signal::new()), Arc::new(Signal::new())],
+            #[cfg(feature = "tokio")]
+            sending_tasks: Default::default(),
         }
     }
 

@@ -13,6 +13,8 @@ pub(crate) struct Places {
     #[cfg(feature = "std")]
     pub(super) max_waiters: u64,
     pub(crate) on_leave: Signal,
+    #[cfg(feature = "tokio")]
+    pub(crate) tasks: crate::wait::Turnstile,
 }
 
 #[inline]
@@ -28,6 +30,8 @@ impl Places {
             #[cfg(feature = "std")]
             max_waiters: MAX_COUNT as u64,
             on_leave: Signal::new(),
+            #[cfg(feature = "tokio")]
+            tasks: Default::default(),
         }
     }
 
