@@ -39,7 +39,7 @@ fn main() {
 }
 
 fn options() -> Options {
-    Options::new().timeout(Duration::from_secs(10))
+    Options::new().with_timeout(Duration::from_secs(10))
 }
 
 fn connect(url: &str, name: &str, rule: impl Into<Rule>) -> RedisLimiter {

@@ -70,7 +70,7 @@ impl AsyncRedisLimiter {
     /// The counts of `key` in its open window and those that are kept, oldest first.
     ///
     /// # Errors
-    /// Without [`Options::keep_windows`], or if the server does not answer, under any policy.
+    /// Without [`Options::with_history`], or if the server does not answer, under any policy.
     pub async fn history(&self, key: &str) -> Result<Vec<WindowCounts>, Error> {
         self.0.history(key).await
     }

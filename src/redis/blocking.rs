@@ -80,7 +80,7 @@ impl RedisLimiter {
     /// A window in which nothing was asked for is left out.
     ///
     /// # Errors
-    /// Without [`Options::keep_windows`], or if the server does not answer, under any policy.
+    /// Without [`Options::with_history`], or if the server does not answer, under any policy.
     pub fn history(&self, key: &str) -> Result<Vec<WindowCounts>, Error> {
         finish(self.0.history(key))
     }

@@ -32,8 +32,8 @@ impl<L: Link> Engine<L> {
         options: Options,
     ) -> Result<Self, Error> {
         options.check()?;
-        rule.check(options.keep_windows)?;
-        let local = match options.on_failure {
+        rule.check(options.history)?;
+        let local = match options.failure_policy {
             OnFailure::Local { quota, capacity } => Some(Keyed::try_new(quota, capacity)?),
             OnFailure::Refuse | OnFailure::Allow => None,
         };
@@ -68,9 +68,9 @@ impl<L: Link> Engine<L> {
     }
 
     pub(super) async fn history(&self, key: &str) -> Result<Vec<WindowCounts>, Error> {
-        let keep = self.options.keep_windows;
+        let keep = self.options.history;
         if keep.is_zero() {
-            return Err(Error::invalid("history needs a limiter with Options::keep_windows"));
+            return Err(Error::invalid("history needs a limiter with Options::with_history"));
         }
         let rows: Vec<Row> = self.run(&Call::history(&self.prefix.key(key)?, keep)).await?;
         Ok(rows.into_iter().map(WindowCounts::from_row).collect())
@@ -88,7 +88,7 @@ impl<L: Link> Engine<L> {
         match self.ask(&stored_key, n, max_wait).await {
             Err(error) if error.is_outage() => match &self.local {
                 Some(local) => Ok(local.reserve(key, n, max_wait)?.delay()),
-                None if self.options.on_failure == OnFailure::Allow => Ok(Duration::ZERO),
+                None if self.options.failure_policy == OnFailure::Allow => Ok(Duration::ZERO),
                 None => Err(error),
             },
             verdict => verdict,
@@ -102,7 +102,7 @@ impl<L: Link> Engine<L> {
         n: u64,
         max_wait: Duration,
     ) -> Result<Duration, Error> {
-        let call = Call::take(stored_key, self.rule, n, max_wait, self.options.keep_windows);
+        let call = Call::take(stored_key, self.rule, n, max_wait, self.options.history);
         let micros: i64 = self.run(&call).await?;
         let wait = Duration::from_micros(micros.unsigned_abs());
         if micros < 0 { Err(Denied::new(Reason::Exhausted, Some(wait)).into()) } else { Ok(wait) }

@@ -7,7 +7,7 @@
 //! | [`Leased`] | one atomic operation | one hot key, as a [`Limit`](crate::Limit) |
 //!
 //! Each decision is one atomic script on the server's clock. Every call ends within a
-//! [timeout](Options::timeout), after which [a policy](OnFailure) decides, and a script whose
+//! [timeout](Options::with_timeout), after which [a policy](OnFailure) decides, and a script whose
 //! outcome is unknown is never sent again.
 //!
 //! ```no_run

@@ -33,14 +33,16 @@ pub enum OnFailure {
 /// use std::time::Duration;
 /// use penstock::redis::{OnFailure, Options};
 ///
-/// let options = Options::new().timeout(Duration::from_millis(20)).on_failure(OnFailure::Allow);
+/// let options = Options::new()
+///     .with_timeout(Duration::from_millis(20))
+///     .with_failure_policy(OnFailure::Allow);
 /// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
     pub(super) timeout: Duration,
-    pub(super) on_failure: OnFailure,
-    pub(super) keep_windows: Duration,
+    pub(super) failure_policy: OnFailure,
+    pub(super) history: Duration,
     pub(super) max_connections: usize,
     pub(super) root_certificates: Option<Vec<u8>>,
     pub(super) lazy: bool,
@@ -51,8 +53,8 @@ impl Options {
     pub const fn new() -> Self {
         Self {
             timeout: Duration::from_millis(500),
-            on_failure: OnFailure::Refuse,
-            keep_windows: Duration::ZERO,
+            failure_policy: OnFailure::Refuse,
+            history: Duration::ZERO,
             max_connections: 16,
             root_certificates: None,
             lazy: false,
@@ -62,36 +64,37 @@ impl Options {
     /// The longest that a call takes, from 1 ms to an hour. The default is 500 ms.
     ///
     /// It covers name lookup, connecting, waiting for a connection, and Cluster redirects.
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
     /// What to answer when the server does not. The default is to refuse.
-    pub fn on_failure(self, on_failure: OnFailure) -> Self {
-        Self { on_failure, ..self }
+    pub fn with_failure_policy(self, failure_policy: OnFailure) -> Self {
+        Self { failure_policy, ..self }
     }
 
-    /// Keeps each fixed window's counts for this long after it closes, for `history` to read.
+    /// Keeps each fixed window's counts for this long after it closes, for
+    /// [`RedisLimiter::history`](super::RedisLimiter::history) to read.
     ///
     /// It is at most 10,000 periods, and at most 10 years. Refusals then write to the server too.
-    pub fn keep_windows(self, keep_windows: Duration) -> Self {
-        Self { keep_windows, ..self }
+    pub fn with_history(self, history: Duration) -> Self {
+        Self { history, ..self }
     }
 
     /// The most connections that a blocking limiter opens to one server, from 1 to 1,024.
     ///
     /// The default is 16. An async limiter shares one connection among all its calls.
-    pub fn max_connections(self, max_connections: usize) -> Self {
+    pub fn with_max_connections(self, max_connections: usize) -> Self {
         Self { max_connections, ..self }
     }
 
     /// For a `rediss://` URL, trusts the certificates in `pem` instead of the system's.
-    pub fn root_certificates(self, pem: impl Into<Vec<u8>>) -> Self {
+    pub fn with_root_certificates(self, pem: impl Into<Vec<u8>>) -> Self {
         Self { root_certificates: Some(pem.into()), ..self }
     }
 
     /// Leaves connecting to the first call, so that a service can start while the server is down.
-    pub fn lazy(self) -> Self {
+    pub fn with_lazy_connect(self) -> Self {
         Self { lazy: true, ..self }
     }
 
@@ -113,8 +116,8 @@ impl fmt::Debug for Options {
         // Not the PEM text: such a file may hold a private key too.
         f.debug_struct("Options")
             .field("timeout", &self.timeout)
-            .field("on_failure", &self.on_failure)
-            .field("keep_windows", &self.keep_windows)
+            .field("failure_policy", &self.failure_policy)
+            .field("history", &self.history)
             .field("max_connections", &self.max_connections)
             .field("lazy", &self.lazy)
             .finish_non_exhaustive()

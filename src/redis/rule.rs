@@ -79,7 +79,7 @@ impl Rule {
         }
     }
 
-    pub(super) fn check(&self, keep_windows: Duration) -> Result<(), Error> {
+    pub(super) fn check(&self, history: Duration) -> Result<(), Error> {
         let count = ConfigError::check_count;
         match self.0 {
             Kind::Fixed { window, boundary } => {
@@ -87,10 +87,10 @@ impl Rule {
                 check_whole_micros("period", window.period_nanos())?;
                 check_whole_micros("boundary", boundary.unwrap_or_default().as_nanos())?;
                 let longest = (window.period() * MAX_KEPT_WINDOWS).min(YEAR * 10);
-                Ok(ConfigError::check_time("keep_windows", keep_windows, Duration::ZERO, longest)?)
+                Ok(ConfigError::check_time("history", history, Duration::ZERO, longest)?)
             }
-            _ if !keep_windows.is_zero() => {
-                Err(Error::invalid("keep_windows needs a fixed or aligned window"))
+            _ if !history.is_zero() => {
+                Err(Error::invalid("keeping history needs a fixed or aligned window"))
             }
             Kind::Bucket(quota) => {
                 count("permits on Redis", quota.permits(), 1, MAX_RATE_PERMITS)?;

@@ -45,7 +45,7 @@ impl<'a> Call<'a> {
         rule: Rule,
         n: u64,
         max_wait: Duration,
-        keep_windows: Duration,
+        history: Duration,
     ) -> Self {
         match rule.0 {
             Kind::Bucket(quota) => Self::new(&BUCKET, key, &bucket_numbers(quota, n, max_wait)),
@@ -53,7 +53,7 @@ impl<'a> Call<'a> {
                 let phase = boundary
                     .map_or(-1.0, |edge| (edge.as_nanos() % window.period_nanos() / 1_000) as f64);
                 let (limit, period) = (window.limit() as f64, micros(window.period()));
-                Self::new(&FIXED, key, &[n as f64, limit, period, phase, micros(keep_windows)])
+                Self::new(&FIXED, key, &[n as f64, limit, period, phase, micros(history)])
             }
             Kind::Sliding(window) => {
                 let numbers = [n as f64, window.limit() as f64, micros(window.period())];
@@ -62,8 +62,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub(super) fn history(key: &'a str, keep_windows: Duration) -> Self {
-        Self::new(&HISTORY, key, &[micros(keep_windows)])
+    pub(super) fn history(key: &'a str, history: Duration) -> Self {
+        Self::new(&HISTORY, key, &[micros(history)])
     }
 
     fn new(script: &'static Script, key: &'a str, numbers: &[f64]) -> Self {

@@ -16,7 +16,7 @@ in_both_modes!(
 
 fn racing_threads_share_exactly_the_burst(mode: Mode) {
     let server = Server::start();
-    let connect = || mode.connect(&server.url(), stock_of(500), patient().max_connections(3));
+    let connect = || mode.connect(&server.url(), stock_of(500), patient().with_max_connections(3));
     let limiters = [connect().unwrap(), connect().unwrap()];
     let take = |limiter: &Limiter| match limiter.try_acquire("k", 1) {
         Ok(()) => 1,

@@ -66,7 +66,7 @@ fn keys_spread_over_the_nodes_and_go_straight_to_them(mode: Mode) {
     assert!(nodes.iter().all(|node| node.run::<u64>("DBSIZE") > 20));
     assert_eq!(redirects(&nodes), 0);
 
-    let lazy = mode.connect(&nodes[1].url(), stock_of(1), patient().lazy()).unwrap();
+    let lazy = mode.connect(&nodes[1].url(), stock_of(1), patient().with_lazy_connect()).unwrap();
     assert!(keys().all(|key| kind(lazy.try_acquire(&key, 1)) == ErrorKind::Limited));
     assert_eq!(redirects(&nodes), 1, "one redirect teaches the whole map");
 }
@@ -111,7 +111,7 @@ fn a_replica_takes_over_from_a_dead_seed(mode: Mode) {
 
 fn a_frozen_node_fails_only_its_own_keys(mode: Mode) {
     let nodes = cluster(0);
-    let options = Options::new().timeout(millis(400)).lazy();
+    let options = Options::new().with_timeout(millis(400)).with_lazy_connect();
     let limiter = mode.connect(&nodes[0].url(), stock_of(10), options).unwrap();
     let (frozen, healthy) = (key_on(&nodes, 1), key_on(&nodes, 2));
     for key in [&frozen, &healthy] {

@@ -27,7 +27,9 @@ const IN_TIME: Duration = millis(1_500);
 
 /// A limiter with a short timeout, connected, and with its script loaded.
 fn hasty(mode: Mode, url: &str, burst: u64, options: Options) -> Limiter {
-    let limiter = mode.connect(url, stock_of(burst), options.timeout(TIMEOUT).lazy()).unwrap();
+    let limiter = mode
+        .connect(url, stock_of(burst), options.with_timeout(TIMEOUT).with_lazy_connect())
+        .unwrap();
     eventually("it is connected", || limiter.try_acquire("warm", 1).is_ok());
     limiter
 }
@@ -114,7 +116,7 @@ fn the_next_call_works_after_a_flush_a_hang_up_or_a_restart(mode: Mode) {
 
 fn calls_on_a_frozen_server_end_in_time_and_leave_no_backlog(mode: Mode) {
     let server = Server::start();
-    let limiter = hasty(mode, &server.url(), 100, Options::new().max_connections(2));
+    let limiter = hasty(mode, &server.url(), 100, Options::new().with_max_connections(2));
     server.freeze();
     let unknown = AtomicU64::new(0);
     let call = || match kind(in_time(|| limiter.try_acquire("k", 1))) {
@@ -136,7 +138,7 @@ fn calls_on_a_frozen_server_end_in_time_and_leave_no_backlog(mode: Mode) {
 fn one_caller_at_a_time_waits_for_a_server_that_is_down(mode: Mode) {
     let mut server = Server::start();
     server.kill();
-    let limiter = mode.connect(&server.url(), stock_of(10), patient().lazy()).unwrap();
+    let limiter = mode.connect(&server.url(), stock_of(10), patient().with_lazy_connect()).unwrap();
     limiter.try_acquire("k", 1).unwrap_err();
     server.revive();
     server.freeze();
@@ -181,8 +183,9 @@ fn restarts_under_load_cost_at_most_a_burst_each(mode: Mode) {
 fn each_policy_applies_while_the_server_is_gone(mode: Mode) {
     let mut server = Server::start();
     let local = OnFailure::Local { quota: stock_of(2), capacity: 100 };
-    let limiters = [OnFailure::default(), OnFailure::Allow, local]
-        .map(|policy| mode.connect(&server.url(), stock_of(5), patient().on_failure(policy)));
+    let limiters = [OnFailure::default(), OnFailure::Allow, local].map(|policy| {
+        mode.connect(&server.url(), stock_of(5), patient().with_failure_policy(policy))
+    });
     let limiters = limiters.map(Result::unwrap);
     let flood = |key| {
         limiters.each_ref().map(|one| (0..8).filter(|_| one.try_acquire(key, 1).is_ok()).count())
@@ -210,7 +213,7 @@ fn connecting_fails_unless_it_is_lazy(mode: Mode) {
     let mut server = Server::start();
     server.kill();
     assert_eq!(kind(mode.connect(&server.url(), stock_of(1), patient())), ErrorKind::Unavailable);
-    let limiter = mode.connect(&server.url(), stock_of(1), patient().lazy()).unwrap();
+    let limiter = mode.connect(&server.url(), stock_of(1), patient().with_lazy_connect()).unwrap();
     assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Unavailable);
     server.revive();
     limiter.try_acquire("k", 1).unwrap();

@@ -40,13 +40,14 @@ fn options_and_names_out_of_range_are_refused() {
     let server = Server::start();
     let (url, rule) = (server.url(), Rule::fixed_window(window(1, SECOND)));
     for (options, cause) in [
-        (Options::new().timeout(Duration::ZERO), "timeout"),
-        (Options::new().timeout(Duration::MAX), "timeout"),
-        (Options::new().max_connections(0), "max_connections"),
-        (Options::new().keep_windows(Duration::from_secs(10_001)), "keep_windows"),
-        (Options::new().root_certificates("text"), "rediss://"),
+        (Options::new().with_timeout(Duration::ZERO), "timeout"),
+        (Options::new().with_timeout(Duration::MAX), "timeout"),
+        (Options::new().with_max_connections(0), "max_connections"),
+        (Options::new().with_history(Duration::from_secs(10_001)), "history"),
+        (Options::new().with_root_certificates("text"), "rediss://"),
         (
-            Options::new().on_failure(OnFailure::Local { quota: stock_of(1), capacity: 0 }),
+            Options::new()
+                .with_failure_policy(OnFailure::Local { quota: stock_of(1), capacity: 0 }),
             "capacity",
         ),
     ] {
@@ -59,7 +60,7 @@ fn options_and_names_out_of_range_are_refused() {
 #[test]
 fn a_key_that_is_too_long_is_refused_under_any_policy() {
     let server = Server::start();
-    let options = patient().on_failure(OnFailure::Allow);
+    let options = patient().with_failure_policy(OnFailure::Allow);
     let limiter = RedisLimiter::connect_with(&server.url(), "test", stock_of(1), options).unwrap();
     limiter.try_acquire(&":".repeat(1_024), 1).unwrap();
     assert_invalid(limiter.try_acquire(&":".repeat(1_025), 1), "key's length in bytes is 1025");
@@ -72,10 +73,10 @@ fn calls_that_do_not_fit_the_rule_are_refused() {
     let counter = connect(Rule::fixed_window(window(5, SECOND)), patient()).unwrap();
     assert_invalid(counter.reserve("k", 1, millis(1)), "token bucket");
     assert_invalid(counter.lease("k", 1, millis(100)), "token bucket");
-    assert_invalid(counter.history("k"), "keep_windows");
+    assert_invalid(counter.history("k"), "history");
 
     let rule = Quota::per_second(100).into();
-    assert_invalid(connect(rule, patient().keep_windows(millis(1))), "fixed or aligned");
+    assert_invalid(connect(rule, patient().with_history(millis(1))), "fixed or aligned");
     let bucket = connect(rule, patient()).unwrap();
     assert_invalid(bucket.lease("k", 0, millis(5_000)), "batch");
     assert_invalid(bucket.lease("k", 101, millis(5_000)), "batch");

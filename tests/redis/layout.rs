@@ -21,7 +21,7 @@ fn fixture() -> impl Iterator<Item = (&'static str, u64, Vec<Vec<u8>>)> {
 
 fn fixture_limiters(stage: &Stage) -> [RedisLimiter; 3] {
     let five = window(5, 10 * SECOND);
-    let kept = patient().keep_windows(Duration::from_secs(60));
+    let kept = patient().with_history(Duration::from_secs(60));
     [
         stage.limiter_with("my api", Quota::per_second(3), patient()),
         stage.limiter_with("my api", Rule::aligned_window(five, moment(0)), kept),
@@ -146,7 +146,7 @@ fn a_foreign_value_is_an_error_under_any_policy_and_stays() {
             server.run::<()>(&write.replacen(' ', &format!(" {key} "), 1));
             let before: Vec<u8> = server.run(&format!("DUMP {key}"));
 
-            let options = patient().on_failure(OnFailure::Allow);
+            let options = patient().with_failure_policy(OnFailure::Allow);
             let limiter = RedisLimiter::connect_with(&server.url(), "test", rule, options).unwrap();
             let error = limiter.try_acquire("k", 1).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::ForeignValue, "{write}: {error}");

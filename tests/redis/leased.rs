@@ -146,7 +146,11 @@ fn each_policy_applies_until_the_server_is_back() {
     server.kill();
     let local = OnFailure::Local { quota: stock_of(3), capacity: 1 };
     let limits = [OnFailure::Refuse, OnFailure::Allow, local].map(|policy| {
-        let limiter = connect(&server, stock_of(10), patient().on_failure(policy).lazy());
+        let limiter = connect(
+            &server,
+            stock_of(10),
+            patient().with_failure_policy(policy).with_lazy_connect(),
+        );
         limiter.lease(&format!("{policy:?}"), 10, LONG).unwrap()
     });
     assert_eq!(limits.each_ref().map(Limit::available), [0, 10, 3]);
@@ -167,7 +171,7 @@ fn each_policy_applies_until_the_server_is_back() {
 #[test]
 fn a_foreign_value_is_never_allowed_through() {
     let server = Server::start();
-    let limiter = connect(&server, stock_of(100), patient().on_failure(OnFailure::Allow));
+    let limiter = connect(&server, stock_of(100), patient().with_failure_policy(OnFailure::Allow));
     let limit = limiter.lease("k", 10, LONG).unwrap();
     server.run::<()>("SET penstock:1:bucket:test:k theirs");
     assert_eq!(kind(limiter.lease("k", 10, LONG)), ErrorKind::ForeignValue);

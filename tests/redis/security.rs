@@ -38,7 +38,7 @@ fn passwords_users_and_databases_come_from_the_url(mode: Mode) {
     let url = server.url().replace("//", "//gate:sesame%2F%40%3A%23@");
     let two = window(2, 3_600 * SECOND);
     let sliding = mode.connect(&url, Rule::sliding_window(two), patient()).unwrap();
-    let fixed = mode.connect(&url, Rule::fixed_window(two), patient().keep_windows(millis(1)));
+    let fixed = mode.connect(&url, Rule::fixed_window(two), patient().with_history(millis(1)));
     let fixed = fixed.unwrap();
     for limiter in [&sliding, &sliding, &fixed, &fixed] {
         limiter.try_acquire("k", 1).unwrap();
@@ -123,7 +123,7 @@ impl Drop for Certificate {
 fn tls_works_with_a_trusted_certificate_only(mode: Mode) {
     let certificate = Certificate::new();
     let (mut server, url) = certificate.serve();
-    let connect = |url, pem| mode.connect(url, stock_of(1), patient().root_certificates(pem));
+    let connect = |url, pem| mode.connect(url, stock_of(1), patient().with_root_certificates(pem));
 
     let limiter = connect(&url, certificate.pem()).unwrap();
     limiter.try_acquire("k", 1).unwrap();
@@ -160,7 +160,7 @@ fn tls_works_from_the_url_alone_with_the_systems_certificates() {
         .output()
         .unwrap();
     assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stdout));
-    let options = patient().root_certificates(certificate.pem());
+    let options = patient().with_root_certificates(certificate.pem());
     let limiter = RedisLimiter::connect_with(&url, "test", stock_of(1), options).unwrap();
     assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Limited);
 }

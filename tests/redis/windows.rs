@@ -133,7 +133,7 @@ fn nodes_that_disagree_on_the_period_get_no_more_than_the_shorter() {
 fn finished_windows_are_kept_for_the_chosen_time() {
     let stage = Stage::new();
     let rule = Rule::aligned_window(window(5, SECOND), moment(0));
-    let limiter = stage.limiter_with("test", rule, patient().keep_windows(Duration::from_secs(3)));
+    let limiter = stage.limiter_with("test", rule, patient().with_history(Duration::from_secs(3)));
     let history = |at| {
         stage.set(at);
         let windows = limiter.history("k").unwrap().into_iter();
@@ -159,7 +159,7 @@ fn finished_windows_are_kept_for_the_chosen_time() {
 fn a_node_that_keeps_nothing_leaves_the_kept_windows_alone() {
     let stage = Stage::new();
     let rule = Rule::fixed_window(window(5, SECOND));
-    let keeper = stage.limiter_with("test", rule, patient().keep_windows(Duration::from_secs(60)));
+    let keeper = stage.limiter_with("test", rule, patient().with_history(Duration::from_secs(60)));
     stage.flood(&keeper, 0, 7);
     stage.flood(&stage.limiter(rule), 5 * SECOND, 1);
     stage.set(30 * SECOND);
@@ -170,7 +170,7 @@ fn history_reads_the_open_window(mode: Mode) {
     let server = Server::start();
     let hour = Duration::from_secs(3_600);
     let rule = Rule::fixed_window(window(5, 3_600 * SECOND));
-    let limiter = mode.connect(&server.url(), rule, patient().keep_windows(hour)).unwrap();
+    let limiter = mode.connect(&server.url(), rule, patient().with_history(hour)).unwrap();
     limiter.try_acquire("k", 4).unwrap();
     assert_eq!(kind(limiter.try_acquire("k", 3)), ErrorKind::Limited);
     let [open] = limiter.history("k").unwrap()[..] else { panic!("expected one window") };

@@ -82,7 +82,7 @@ impl Leased {
         let running = builder.spawn(|| supplier.run()).map_err(|error| {
             Error::new(ErrorKind::Unavailable, format_args!("cannot start a thread: {error}"))
         })?;
-        let local = match limiter.0.options.on_failure {
+        let local = match limiter.0.options.failure_policy {
             OnFailure::Local { quota, .. } => Some(TokenBucket::new(quota)),
             OnFailure::Refuse | OnFailure::Allow => None,
         };
@@ -128,7 +128,7 @@ impl Leased {
     }
 
     fn allows_in_outage(&self) -> bool {
-        self.limiter.0.options.on_failure == OnFailure::Allow
+        self.limiter.0.options.failure_policy == OnFailure::Allow
     }
 }
 

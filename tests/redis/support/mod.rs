@@ -41,7 +41,7 @@ pub fn moment(micros: u64) -> Timestamp {
 
 /// Options under which a busy machine causes no timeout.
 pub fn patient() -> Options {
-    Options::new().timeout(Duration::from_secs(10))
+    Options::new().with_timeout(Duration::from_secs(10))
 }
 
 pub fn seeded(cases: u32) -> TestRunner {
