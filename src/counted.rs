@@ -14,7 +14,7 @@ const MIN_THREADS: usize = 4;
 /// A limit that counts the permits it grants and refuses.
 ///
 /// Threads count on separate cache lines, so the wrapper adds no contention. It reads no clock.
-/// A refusal writes, but only to the caller's own line.
+/// A refusal writes, but only to the caller's own line. Calls from a signal handler can go uncounted.
 ///
 /// ```
 /// use penstock::{Counted, Limit, Quota, TokenBucket};

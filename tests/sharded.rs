@@ -76,6 +76,41 @@ fn more_threads_than_stripes_neither_lose_nor_mint_a_permit() {
 }
 
 #[test]
+fn threads_that_come_and_go_neither_lose_nor_mint_a_permit() {
+    let limit = Sharded::new(SMALL, 1).with_clock(ManualClock::new());
+    // A thread inherits the stripe of an earlier one whose stack it reuses. Other sizes get new stacks.
+    let call_on_a_new_thread = |number: usize| {
+        let (limit, stack) = (limit.clone(), (1 + number % 8) << 18);
+        let thread = std::thread::Builder::new().stack_size(stack);
+        thread.spawn(move || limit.try_acquire(1)).unwrap().join().unwrap().is_ok()
+    };
+    let granted = (0..200).filter(|&number| call_on_a_new_thread(number)).count() as u64;
+    // Each of the three stripes can be left holding a lease.
+    assert!((limit.max_request() - 12..=limit.max_request()).contains(&granted), "{granted}");
+}
+
+#[test]
+fn a_clock_that_calls_the_limit_mints_nothing() {
+    /// Counts what it is granted.
+    struct Meddler(Sharded, AtomicU64);
+
+    impl Clock for Meddler {
+        fn now(&self) -> Timestamp {
+            self.1.fetch_add(flood(&self.0, T0), Ordering::Relaxed);
+            T0
+        }
+    }
+
+    let inner = Sharded::new(SMALL, 1);
+    let clock = Meddler(inner.clone(), AtomicU64::new(0));
+    let limit = inner.with_clock(&clock);
+    // This leaves a lease that cannot be spent without reading the clock.
+    limit.try_acquire_at(1, T0).unwrap();
+    let granted = 1 + count_grants(|| limit.try_acquire(1));
+    assert_eq!(granted + clock.1.load(Ordering::Relaxed), limit.max_request());
+}
+
+#[test]
 fn one_busy_thread_gets_the_whole_rate() {
     let limit = Sharded::new(BUSY, 4);
     let shared: u64 = (0..=1_000).map(|tick| flood(&limit, at_ms(tick * 100))).sum();

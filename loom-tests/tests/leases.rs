@@ -151,6 +151,23 @@ fn a_rollback_into_a_lease_mints_nothing() {
     });
 }
 
+#[test]
+fn an_undo_hides_no_spend_from_a_suspended_draw() {
+    model(3, || {
+        let (limit, clock) = limiter();
+        limit.try_acquire(1).unwrap();
+        let receipt = limit.take_at(1, 0, T0).unwrap();
+        let other = limit.clone();
+        // The draw may count at either time, so it is left out of the span.
+        let draw = loom::thread::spawn(move || other.try_acquire(3));
+        limit.undo(receipt);
+        clock.move_to(LATE);
+        let late = granted(limit.try_acquire(1), LATE, 1);
+        draw.join().unwrap().unwrap();
+        assert_within_quota(ONE_SLOT, &[late, drain(&limit, LATE)].concat());
+    });
+}
+
 /// Two seats, two shared stripes and one to own.
 fn with_an_owned_stripe() -> Sharded<BareClock> {
     let limit = Sharded::new(quota(1, 80), 2).with_clock(BareClock::default());
@@ -172,7 +189,7 @@ fn only_one_thread_comes_to_own_a_stripe() {
 }
 
 #[test]
-fn an_undo_from_another_thread_mints_nothing_in_an_owned_stripe() {
+fn an_undo_from_another_thread_is_not_lost_in_an_owned_stripe() {
     model(3, || {
         let limit = loom::sync::Arc::new(with_an_owned_stripe());
         limit.try_acquire_at(1, T0).unwrap();
@@ -181,7 +198,7 @@ fn an_undo_from_another_thread_mints_nothing_in_an_owned_stripe() {
         let undo = loom::thread::spawn(move || other.undo(receipt));
         limit.try_acquire_at(1, T0).unwrap();
         let used = 3 - u64::from(undo.join().unwrap());
-        assert!(used + total(&drain(&*limit, T0)) <= limit.max_request());
+        assert_eq!(used + total(&drain(&*limit, T0)), limit.max_request());
     });
 }
 

@@ -68,6 +68,13 @@ impl<T> Stripes<T> {
         })
     }
 
+    /// The stripe at `index`, if it is shared or this thread's own.
+    pub(crate) fn writable(&self, index: usize) -> Option<&T> {
+        let is_mine = |owner: &AtomicUsize| owner.load(Ordering::Relaxed) == thread_identity();
+        let stripe = self.stripes.get(index)?;
+        self.owners.get(index).is_none_or(is_mine).then_some(stripe)
+    }
+
     #[inline]
     fn probes(&self, identity: usize) -> impl Iterator<Item = (usize, &AtomicUsize)> {
         let mask = self.owners.len().wrapping_sub(1);

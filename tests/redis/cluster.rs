@@ -8,6 +8,7 @@ in_both_modes!(
     keys_spread_over_the_nodes_and_go_straight_to_them,
     a_budget_survives_the_move_of_its_slot,
     a_replica_takes_over_from_a_dead_seed,
+    a_lazy_limiter_that_was_never_redirected_follows_a_failover,
     a_frozen_node_fails_only_its_own_keys,
 );
 
@@ -94,9 +95,17 @@ fn a_budget_survives_the_move_of_its_slot(mode: Mode) {
 }
 
 fn a_replica_takes_over_from_a_dead_seed(mode: Mode) {
+    assert_follows_a_failover(mode, patient());
+}
+
+fn a_lazy_limiter_that_was_never_redirected_follows_a_failover(mode: Mode) {
+    assert_follows_a_failover(mode, patient().with_lazy_connect());
+}
+
+fn assert_follows_a_failover(mode: Mode, options: Options) {
     let mut nodes = cluster(1);
     nodes[3].run::<()>(&format!("CLUSTER REPLICATE {}", id(&nodes[0])));
-    let limiter = mode.connect(&nodes[0].url(), stock_of(3), patient()).unwrap();
+    let limiter = mode.connect(&nodes[0].url(), stock_of(3), options).unwrap();
     let key = key_on(&nodes, 0);
     limiter.try_acquire(&key, 2).unwrap();
     eventually("the replica has the key", || nodes[3].count("db0:keys=") == 1);

@@ -141,6 +141,17 @@ fn a_backlog_longer_than_the_lifetime_is_waited_out() {
 }
 
 #[test]
+fn a_lease_does_not_poll_a_key_that_a_faster_node_has_emptied() {
+    let server = Server::start();
+    connect(&server, Quota::per_hour(1_000), patient()).try_acquire("k", 1_000).unwrap();
+    // At this rate the debt outlasts the lifetime. The wait that is named, an hour, does not.
+    let limit = connect(&server, stock_of(10), patient()).lease("k", 1, LONG).unwrap();
+    thread::sleep(millis(200));
+    assert_eq!(reason(&limit), Some(Reason::Exhausted));
+    assert_eq!(server.count("cmdstat_evalsha:calls="), 2);
+}
+
+#[test]
 fn each_policy_applies_until_the_server_is_back() {
     let mut server = Server::start();
     server.kill();

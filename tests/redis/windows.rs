@@ -130,6 +130,15 @@ fn nodes_that_disagree_on_the_period_get_no_more_than_the_shorter() {
 }
 
 #[test]
+fn an_aligned_node_opens_no_short_window_after_an_unaligned_one() {
+    let stage = Stage::new();
+    let unaligned = stage.limiter(Rule::fixed_window(window(1, 7 * SECOND)));
+    let aligned = stage.limiter(Rule::aligned_window(window(1, 10 * SECOND), moment(0)));
+    let calls = [(&unaligned, 0), (&aligned, 9), (&aligned, 10), (&aligned, 20)];
+    assert_eq!(calls.map(|(node, at)| stage.flood(node, at * SECOND, 2)), [1, 1, 0, 1]);
+}
+
+#[test]
 fn finished_windows_are_kept_for_the_chosen_time() {
     let stage = Stage::new();
     let rule = Rule::aligned_window(window(5, SECOND), moment(0));

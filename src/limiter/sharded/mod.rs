@@ -49,6 +49,8 @@ const SHARED_BUCKET: u64 = 0;
 /// - A charge leaves leased permits spendable. Waiting threads keep no order.
 /// - A call that reads no clock counts at the moment it is made, so the clock must not run
 ///   backwards. `_at` calls may come in any order. Where the two kinds mix, some read the clock.
+/// - A signal handler must not call a limit that the thread it interrupts may be calling: permits
+///   could be granted twice.
 /// - A [`Headroom`](crate::Headroom) view takes from the shared bucket alone, at a plain bucket's
 ///   speed. Its checks also count the calling thread's lease, so they can promise that much more.
 #[derive(Clone)]
@@ -132,7 +134,12 @@ impl<C: Clock> Sharded<C> {
         if seen.pays_untimed(n) && stash.spend(seen, n).is_some() {
             return Ok(());
         }
-        self.take_from(stripe, seen, n, self.now(), Stamp::Read).map(drop)
+        let now = self.now();
+        // A clock can call this limit, and an owner's store would wipe out what that call spent.
+        if stash.is_owned() && stash.look() != seen {
+            return self.pool.bucket.try_acquire_at(n, now);
+        }
+        self.take_from(stripe, seen, n, now, Stamp::Read).map(drop)
     }
 
     #[inline]
@@ -223,11 +230,9 @@ impl<C: Clock> Limit for Sharded<C> {
             Some((SHARED_BUCKET, change)) => {
                 self.pool.bucket.undo(Receipt::placed(SHARED_BUCKET, change))
             }
-            Some((place, change)) => self
-                .stripes
-                .all()
-                .get(place as usize - 1)
-                .is_some_and(|stash| stash.unspend(change)),
+            Some((place, change)) => {
+                self.stripes.writable(place as usize - 1).is_some_and(|stash| stash.unspend(change))
+            }
         }
     }
 }

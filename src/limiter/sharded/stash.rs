@@ -15,14 +15,14 @@ pub(super) struct Stash {
     word: AtomicU64,
     /// The latest timestamp that this slot drew or spent at.
     latest: AtomicU64,
-    /// One thread alone spends and draws here.
+    /// One thread alone writes here.
     owned: bool,
 }
 
 /// From the top: the number of refills, the untimed flag, the claim flag, the permits.
 ///
 /// The refills keep a suspended caller from mistaking a new lease for the one that it looked at.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Seen(u64);
 
 const CLAIMED: u64 = 1 << 16;
@@ -59,6 +59,10 @@ impl Seen {
 impl Stash {
     pub(super) fn new(owned: bool) -> Self {
         Self { word: AtomicU64::new(0), latest: AtomicU64::new(0), owned }
+    }
+
+    pub(super) fn is_owned(&self) -> bool {
+        self.owned
     }
 
     #[inline]
@@ -101,7 +105,7 @@ impl Stash {
             .then_some(change)
     }
 
-    /// For the owner. At worst it overwrites another thread's [`Stash::unspend`], which is a forfeit.
+    /// For the owner, which must have run no foreign code since it looked.
     #[inline]
     pub(super) fn spend_alone(&self, seen: Seen, n: u64) {
         // Relaxed: only this thread acts on what the word says.
@@ -110,9 +114,11 @@ impl Stash {
 
     /// Puts back a spend, if nothing has happened to the slot since.
     pub(super) fn unspend(&self, change: Change<u64>) -> bool {
+        // It counts as a refill, or the next spend could restore a word that a suspended caller saw.
+        let restored = change.before.wrapping_add(if self.owned { 0 } else { ONE_REFILL });
         // Relaxed: it publishes nothing new.
         self.word
-            .compare_exchange(change.after, change.before, Ordering::Relaxed, Ordering::Relaxed)
+            .compare_exchange(change.after, restored, Ordering::Relaxed, Ordering::Relaxed)
             .is_ok()
     }
 

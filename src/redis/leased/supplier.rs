@@ -140,8 +140,10 @@ impl Supplier {
             }
             Err(error) => match error.retry_after() {
                 Some(wait) => {
+                    // A wait within the lifetime comes from another node's rate, and cannot be booked.
+                    let bookable = if wait > self.lifetime { wait - self.lifetime } else { wait };
                     // Not later than a lifetime: the key may be reset or its quota raised.
-                    let pause = wait.saturating_sub(self.lifetime).min(self.lifetime);
+                    let pause = bookable.min(self.lifetime);
                     (Supply::Flowing, received + wait, Step::Retry(received + pause))
                 }
                 None if error.is_outage() => (Supply::Outage, retry, Step::Retry(retry)),

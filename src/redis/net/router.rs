@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::format_args;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::vec::Vec;
@@ -24,6 +25,8 @@ pub(in crate::redis) struct Router<L> {
     /// The server in the URL. It gets the keys whose owner is not known.
     seed: Arc<Node<L>>,
     map: Mutex<Map<L>>,
+    /// Whether a server has said if there is a map. Relaxed: at worst it is asked once more.
+    discovered: AtomicBool,
 }
 
 struct Map<L> {
@@ -41,7 +44,7 @@ impl<L: Link> Router<L> {
         let nodes = Vec::from([seed.clone()]);
         let map =
             Map { nodes, owners: BTreeMap::new(), next_refresh: Instant::now(), refreshes: 0 };
-        Self { seed, map: Mutex::new(map) }
+        Self { seed, map: Mutex::new(map), discovered: AtomicBool::new(false) }
     }
 
     pub(in crate::redis) fn seed_address(&self) -> &Address {
@@ -70,6 +73,11 @@ impl<L: Link> Router<L> {
                     node = self.successor(&node, call.key, deadline).await.ok_or(error)?;
                     asking = false;
                     continue;
+                }
+                Ok(reply) if !self.discovered.load(Ordering::Relaxed) => {
+                    // A lazy client must learn of the other nodes while this one is still there.
+                    self.refresh(Some(&node), deadline).await;
+                    return Ok(reply);
                 }
                 outcome => return outcome,
             };
@@ -131,6 +139,7 @@ impl<L: Link> Router<L> {
         if let Some(shards) = parse_shards(&reply, &source.endpoint.address) {
             lock(&self.map).replace(shards);
         }
+        self.discovered.store(true, Ordering::Relaxed);
         Ok(())
     }
 }
