@@ -141,12 +141,27 @@ fn a_backlog_longer_than_the_lifetime_is_waited_out() {
 }
 
 #[test]
+fn a_lease_does_not_poll_a_key_that_a_faster_node_has_emptied() {
+    let server = Server::start();
+    connect(&server, Quota::per_hour(1_000), patient()).try_acquire("k", 1_000).unwrap();
+    // At this rate the debt outlasts the lifetime. The wait that is named, an hour, does not.
+    let limit = connect(&server, stock_of(10), patient()).lease("k", 1, LONG).unwrap();
+    thread::sleep(millis(200));
+    assert_eq!(reason(&limit), Some(Reason::Exhausted));
+    assert_eq!(server.count("cmdstat_evalsha:calls="), 2);
+}
+
+#[test]
 fn each_policy_applies_until_the_server_is_back() {
     let mut server = Server::start();
     server.kill();
     let local = OnFailure::Local { quota: stock_of(3), capacity: 1 };
     let limits = [OnFailure::Refuse, OnFailure::Allow, local].map(|policy| {
-        let limiter = connect(&server, stock_of(10), patient().on_failure(policy).lazy());
+        let limiter = connect(
+            &server,
+            stock_of(10),
+            patient().with_failure_policy(policy).with_lazy_connect(),
+        );
         limiter.lease(&format!("{policy:?}"), 10, LONG).unwrap()
     });
     assert_eq!(limits.each_ref().map(Limit::available), [0, 10, 3]);
@@ -167,7 +182,7 @@ fn each_policy_applies_until_the_server_is_back() {
 #[test]
 fn a_foreign_value_is_never_allowed_through() {
     let server = Server::start();
-    let limiter = connect(&server, stock_of(100), patient().on_failure(OnFailure::Allow));
+    let limiter = connect(&server, stock_of(100), patient().with_failure_policy(OnFailure::Allow));
     let limit = limiter.lease("k", 10, LONG).unwrap();
     server.run::<()>("SET penstock:1:bucket:test:k theirs");
     assert_eq!(kind(limiter.lease("k", 10, LONG)), ErrorKind::ForeignValue);
