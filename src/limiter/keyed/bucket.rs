@@ -17,7 +17,7 @@ use crate::time::{Clock, SystemClock, Timestamp};
 
 /// A token bucket for each key, in a table that never locks, allocates, grows or needs cleaning.
 ///
-/// It takes 32 bytes for each key of capacity, whatever the key's type: only a 64-bit fingerprint is
+/// It takes 32 bytes for each key of capacity, whatever the key's type: only a 58-bit fingerprint is
 /// stored, and two keys with the same one share a budget. A key whose bucket is full again gives up
 /// its slot. A key that still owes is never evicted; instead, a newcomer that finds no room is refused
 /// as [`Reason::Crowded`](crate::Reason::Crowded), or goes to the [overflow](Keyed::with_overflow).
@@ -38,6 +38,13 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// there. So a call stamped earlier than an eviction can find fewer permits than its key had. Take
 /// all timestamps from one clock, and never from a client: one far in the future can evict keys
 /// that still owe, and hold back newcomers until those debts are paid.
+///
+/// # Refunds and cancels that race
+/// Up to 63 threads can give permits back to one key at the same instant; any more forfeit theirs.
+/// Giving back also lets a key reach a state that its slot held before, so a take or a charge that
+/// is suspended across an eviction can land on the slot's next key, which forfeits those permits.
+/// The call notices and starts again, unless it is suspended once more until that key has been
+/// evicted too and its own is back in the very same slot. Only then is one take not counted.
 pub struct Keyed<K: ?Sized, C = SystemClock, S = KeyHasher> {
     ledger: Ledger<Gcra>,
     hasher: S,

@@ -151,7 +151,8 @@ macro_rules! keyed_calls {
             ///
             /// Making it, peeking and refunding insert nothing. A charge, an adopted count or a
             /// pause needs a slot, and is dropped for a key that is crowded out; with an overflow
-            /// bucket, the charge goes there.
+            /// bucket, the charge goes there. A pause has no timestamp, and may read this limiter's
+            /// clock to find an idle slot: with timestamps of your own, give it a clock that agrees.
             #[inline]
             pub fn key<'a, Q: Hash + ?Sized>(
                 &'a self,

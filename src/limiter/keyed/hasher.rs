@@ -6,6 +6,8 @@ use core::hash::{BuildHasher, Hash, Hasher};
 use foldhash::SharedSeed;
 use foldhash::fast::{FoldHasher, SeedableRandomState};
 
+use super::slot::PINS;
+
 /// The default hash of keyed limiters: fast, and seeded at random.
 ///
 /// It is not cryptographic. Against an attacker who can study one process's verdicts for a long
@@ -29,15 +31,15 @@ impl KeyHasher {
     }
 }
 
-/// Never zero, and well spread even if `hasher` is weak.
+/// Never zero, clear of [`PINS`], and well spread even if `hasher` is weak.
 #[inline]
 pub(super) fn fingerprint<Q: Hash + ?Sized>(hasher: &impl BuildHasher, key: &Q) -> u64 {
-    spread(hasher.hash_one(key)).max(1)
+    spread(hasher.hash_one(key)).max(PINS + 1) & !PINS
 }
 
 /// One to one, so it adds no collision.
 #[inline]
-fn spread(bits: u64) -> u64 {
+pub(super) fn spread(bits: u64) -> u64 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     (bits ^ bits >> 32).wrapping_mul(GOLDEN_RATIO)
 }

@@ -82,8 +82,18 @@ impl<K: ?Sized> LimitReq<K> {
             Delay::Never => burst,
         };
         let buckets = Keyed::try_new(rate.try_with_burst(undelayed + 1)?, capacity)?;
-        Ok(Self { buckets, max_wait: rate.refill_time(burst - undelayed) })
+        let rounding = if undelayed == 0 { rounding_of_line(rate, burst) } else { Duration::ZERO };
+        Ok(Self { buckets, max_wait: rate.refill_time(burst - undelayed) + rounding })
     }
+}
+
+/// On a bucket of one permit, each booking can come up to a nanosecond late and delay the rest.
+/// That must not cost the last request its place, nor add up to a place for one more.
+fn rounding_of_line(rate: Quota, length: u64) -> Duration {
+    if rate.period().as_nanos().is_multiple_of(rate.permits().into()) {
+        return Duration::ZERO;
+    }
+    Duration::from_nanos(length).min(rate.refill_time(1) / 2)
 }
 
 impl<K: ?Sized, C, S> LimitReq<K, C, S> {

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 
+use super::hasher::spread;
 use super::slot::{EMPTY, Slot};
 use crate::rule::{MAX_STATE, split};
 use crate::sync::prefetch;
@@ -36,7 +37,8 @@ impl Lines {
     #[inline]
     fn choices(&self, print: u64) -> [&Line; 4] {
         let home = self.scale(print);
-        let mut other = self.scale(print.rotate_left(32));
+        // Mixed afresh: under a weak hasher, a fingerprint's low half can be the same for many keys.
+        let mut other = self.scale(spread(print));
         if other | 1 == home | 1 {
             other = if other >= 2 { other - 2 } else { other + 2 };
         }
@@ -88,7 +90,7 @@ impl Line {
     #[inline]
     fn showing(&self, print: u64) -> Option<&Slot> {
         let matches =
-            self.0.iter().enumerate().map(|(at, slot)| u32::from(slot.shows(print)) << at);
+            self.0.iter().enumerate().map(|(at, slot)| u32::from(slot.plainly_shows(print)) << at);
         self.0.get(matches.sum::<u32>().trailing_zeros() as usize)
     }
 
@@ -96,8 +98,9 @@ impl Line {
     fn oldest(&self, idle: u64) -> Option<(usize, Vacancy<'_>)> {
         let mut room = 0;
         let seen = self.0.iter().map(|slot| Vacancy { slot, word: slot.word() });
-        let free =
-            seen.filter(|seen| seen.word == EMPTY || seen.word <= idle).inspect(|_| room += 1);
+        let free = seen
+            .filter(|seen| (seen.word == EMPTY || seen.word <= idle) && !seen.slot.is_pinned())
+            .inspect(|_| room += 1);
         let oldest = free.min_by_key(|seen| (seen.word != EMPTY, seen.word))?;
         Some((room, oldest))
     }

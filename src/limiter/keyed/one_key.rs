@@ -67,9 +67,13 @@ impl<R: KeyRule, C: Clock> Feedback for OneKey<'_, R, C> {
     }
 
     fn pause_until(&self, until: Timestamp) {
-        // The clock only tells which keys are idle. `until` would evict keys that still owe.
-        let now = self.now().min(until);
-        self.ledger.correct(self.print, now, |rule, state| rule.pause(state, until));
+        // The time only tells which keys are idle. The clock is the last resort: for a caller with
+        // its own timestamps it may be far ahead, and would evict keys that still owe.
+        let pause =
+            |now| self.ledger.correct(self.print, now, |rule, state| rule.pause(state, until));
+        if !pause(self.ledger.table.time_reached()) {
+            pause(self.now().min(until));
+        }
     }
 }
 

@@ -1,12 +1,16 @@
 //! One key's place in the table: a fingerprint beside a state word.
 //!
-//! The state word decides who may write the fingerprint: only whoever has turned it into a mark.
+//! The state word decides who may write the fingerprint: only whoever has turned it into a mark,
+//! and only while the slot is not pinned.
 
 use crate::rule::MAX_STATE;
 use crate::sync::{AtomicU64, Ordering};
 
 /// No key has this fingerprint.
 pub(super) const NOBODY: u64 = 0;
+
+/// The bits that every fingerprint leaves clear, and in which a slot counts its [`Pin`]s.
+pub(super) const PINS: u64 = 0x3f;
 
 pub(super) const EMPTY: u64 = MAX_STATE + 1;
 /// Its owner is changing the fingerprint.
@@ -22,6 +26,9 @@ pub(super) struct Slot {
     state: AtomicU64,
 }
 
+/// Keeps any other key from moving into a slot, though its tenant may still be evicted.
+pub(super) struct Pin<'a>(&'a Slot);
+
 // Reads Acquire and writes Release, unless marked. So a reader never pairs a fingerprint with the
 // state of an earlier tenant, and whoever sees that a key is gone sees the floor raised over it.
 impl Slot {
@@ -31,6 +38,12 @@ impl Slot {
 
     #[inline]
     pub(super) fn shows(&self, print: u64) -> bool {
+        self.print.load(Ordering::Acquire) & !PINS == print
+    }
+
+    /// A quicker [`Slot::shows`], which misses a pinned slot.
+    #[inline]
+    pub(super) fn plainly_shows(&self, print: u64) -> bool {
         self.print.load(Ordering::Acquire) == print
     }
 
@@ -47,18 +60,22 @@ impl Slot {
         (state <= MAX_STATE && self.shows(print)).then_some(state)
     }
 
-    /// Changes the key's state. `false` if the change may not have reached that key.
+    /// Raises the key's state. `false` if the change may not have reached that key.
     #[inline]
-    pub(super) fn replace(&self, print: u64, before: u64, after: u64) -> bool {
-        if !self.swap_word(before, after) {
-            return false;
-        }
-        if self.shows(print) {
-            return true;
-        }
-        // After a refund and an eviction, a new tenant can have the same state. It keeps the higher.
-        self.state.fetch_max(before, Ordering::Relaxed);
-        false
+    pub(super) fn raise(&self, print: u64, before: u64, after: u64) -> bool {
+        // With refunds about, a new tenant can have the same state. It then forfeits the difference.
+        self.swap_word(before, after) && self.shows(print)
+    }
+
+    /// `None` if the key has left, or the count of pins is full.
+    pub(super) fn pin(&self, print: u64) -> Option<Pin<'_>> {
+        let add = |word: u64| (word & !PINS == print && word & PINS < PINS).then(|| word + 1);
+        self.print.fetch_update(Ordering::Acquire, Ordering::Relaxed, add).ok().map(|_| Pin(self))
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        // Relaxed: a hint, which `propose` checks again.
+        self.print.load(Ordering::Relaxed) & PINS != 0
     }
 
     /// Takes the slot from its tenant, if the word is still as seen, and offers it to `print`.
@@ -66,7 +83,11 @@ impl Slot {
         if !self.swap_word(seen, CLAIMED) {
             return false;
         }
-        self.print.store(print, Ordering::Release);
+        let unless_pinned = |word| (word & PINS == 0).then_some(print);
+        if self.print.fetch_update(Ordering::AcqRel, Ordering::Relaxed, unless_pinned).is_err() {
+            self.withdraw();
+            return false;
+        }
         self.state.store(TENTATIVE, Ordering::Release);
         true
     }
@@ -93,7 +114,7 @@ impl Slot {
 
     /// Ends a proposal with nothing.
     pub(super) fn withdraw(&self) {
-        self.print.store(NOBODY, Ordering::Release);
+        self.print.fetch_and(PINS, Ordering::Release);
         self.state.store(EMPTY, Ordering::Release);
     }
 
@@ -101,5 +122,26 @@ impl Slot {
     fn swap_word(&self, before: u64, after: u64) -> bool {
         // Relaxed on failure: the caller starts again.
         self.state.compare_exchange(before, after, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    }
+}
+
+impl Pin<'_> {
+    /// Lowers the tenant's state to `step(state)`, unless it has been evicted or `step` declines.
+    pub(super) fn lower(&self, step: impl Fn(u64) -> Option<u64>) -> bool {
+        loop {
+            let before = self.0.word();
+            let Some(after) = (before <= MAX_STATE).then(|| step(before)).flatten() else {
+                return false;
+            };
+            if self.0.swap_word(before, after) {
+                return true;
+            }
+        }
+    }
+}
+
+impl Drop for Pin<'_> {
+    fn drop(&mut self) {
+        self.0.print.fetch_sub(1, Ordering::Release);
     }
 }

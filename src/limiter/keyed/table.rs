@@ -3,7 +3,9 @@
 //! - A stale call must not find an evicted key fresh. So the floor is raised over a state before it
 //!   is evicted, and an absent key starts from the highest state ever evicted.
 //! - A key must not be charged after it has left. So eviction and charging CAS the same word, and
-//!   no state is written below the floor, where a suspended caller could mistake it for its own.
+//!   the fingerprint is checked again afterwards.
+//! - A key must not get another's refund, which no check afterwards could take back in time. So a
+//!   slot is pinned while its state is lowered.
 //! - A key must not live in two slots. So a newcomer proposes a slot, rules out all others, and
 //!   only then commits.
 
@@ -19,7 +21,7 @@ use crate::time::Timestamp;
 pub(super) struct Table<R> {
     pub(super) rule: R,
     lines: Lines,
-    /// One more than the highest state evicted. Relaxed throughout: the slots order it.
+    /// The highest state evicted. Relaxed throughout: the slots order it.
     floor: CachePadded<AtomicU64>,
 }
 
@@ -48,7 +50,7 @@ impl<R: Forgetful> Table<R> {
             && let Some(before) = slot.state_of(print)
         {
             let after = step(before)?;
-            if slot.replace(print, before, after) {
+            if slot.raise(print, before, after) {
                 return Ok(Change { before, after });
             }
         }
@@ -66,7 +68,7 @@ impl<R: Forgetful> Table<R> {
         loop {
             if let Some((slot, before)) = self.find(print) {
                 let after = step(before)?;
-                if slot.replace(print, before, after) {
+                if slot.raise(print, before, after) {
                     return Ok(Change { before, after });
                 }
             } else if let Some(outcome) = self.insert(print, now, &step) {
@@ -78,14 +80,7 @@ impl<R: Forgetful> Table<R> {
 
     /// Lowers the key's state to `step(state)`, if it has a slot and `step` agrees.
     pub(super) fn lower(&self, print: u64, step: impl Fn(u64) -> Option<u64>) -> bool {
-        while let Some((slot, before)) = self.find(print) {
-            let Some(after) = step(before) else { return false };
-            let after = after.max(self.floor.load(Ordering::Relaxed)).min(before);
-            if slot.replace(print, before, after) {
-                return true;
-            }
-        }
-        false
+        self.find(print).and_then(|(slot, _)| slot.pin(print)).is_some_and(|pin| pin.lower(step))
     }
 
     /// The key's state, with a refusal if it has no slot and could get none. It writes nothing.
@@ -102,6 +97,11 @@ impl<R: Forgetful> Table<R> {
         self.lines.slots().filter(|slot| owing.contains(&slot.word())).count()
     }
 
+    /// A time that has surely come, since a key was evicted no earlier.
+    pub(super) fn time_reached(&self) -> Timestamp {
+        self.rule.idle_time(self.absent_state())
+    }
+
     #[inline]
     fn find(&self, print: u64) -> Option<(&Slot, u64)> {
         let mut showing = self.lines.candidates(print).filter(|slot| slot.shows(print));
@@ -109,7 +109,7 @@ impl<R: Forgetful> Table<R> {
     }
 
     fn absent_state(&self) -> u64 {
-        self.floor.load(Ordering::Relaxed).saturating_sub(1)
+        self.floor.load(Ordering::Relaxed)
     }
 
     fn vacancy(&self, print: u64, now: Timestamp) -> Result<Vacancy<'_>, Denied> {
@@ -139,8 +139,8 @@ impl<R: Forgetful> Table<R> {
             // The last vacancy may just have gone to this very key.
             Err(crowded) => return self.find(print).is_none().then_some(Err(crowded)),
         };
-        if word != EMPTY && word >= self.floor.load(Ordering::Relaxed) {
-            self.floor.fetch_max(word + 1, Ordering::Relaxed);
+        if word != EMPTY && word > self.absent_state() {
+            self.floor.fetch_max(word, Ordering::Relaxed);
         }
         if !slot.propose(word, print) {
             return None;

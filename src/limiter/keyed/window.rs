@@ -52,7 +52,7 @@ impl<K: ?Sized> KeyedWindow<K> {
     ///
     /// # Errors
     /// If `capacity` is zero or above 268,435,456, or the limit does not fit a key's one word. Any
-    /// limit up to two permits a nanosecond fits.
+    /// limit up to one permit a nanosecond fits.
     pub fn try_new(window: Window, capacity: usize) -> Result<Self, ConfigError> {
         let rule =
             LiveWindow { rule: Aligned::new(window)?, limit: AtomicU64::new(window.limit()) };
