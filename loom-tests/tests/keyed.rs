@@ -62,6 +62,27 @@ fn a_stale_call_does_not_find_an_evicted_key_fresh() {
 }
 
 #[test]
+fn a_key_that_is_evicted_from_a_pinned_slot_is_not_fresh() {
+    for seed in 0..4 {
+        model(2, move || {
+            let table = table(2, seed);
+            assert_eq!(total(&[ask(&table, 0, 2, T0), ask(&table, 1, 1, T0)].concat()), 3);
+            let (_, [_, stale]) = race(
+                table,
+                [
+                    |table| table.try_acquire_at(&2, 1, LATE),
+                    |table| {
+                        table.key(&0).refund_at(0, T0);
+                        table.key(&0).check_at(2, SECOND)
+                    },
+                ],
+            );
+            assert_eq!(stale.unwrap_err().reason(), Reason::Exhausted);
+        });
+    }
+}
+
+#[test]
 fn racing_evictions_leave_the_floor_over_both_keys() {
     for seed in 0..4 {
         model(2, move || {
@@ -112,14 +133,35 @@ fn a_key_that_is_evicted_while_it_is_charged_keeps_its_limit() {
 }
 
 #[test]
-fn a_newcomer_is_never_judged_by_the_state_of_the_tenant_before() {
+fn a_newcomer_is_never_judged_by_the_debt_of_the_tenant_before() {
+    model(2, || {
+        let table = table(1, 0);
+        table.key(&0).charge_at(100, T0);
+        let (_, verdicts) = race(
+            table,
+            [
+                |table| {
+                    table.key(&0).refund_at(100, T0);
+                    table.try_acquire_at(&1, 1, T0)
+                },
+                |table| table.try_acquire_at(&1, 1, T0),
+            ],
+        );
+        let mut refusals = verdicts.into_iter().filter_map(Result::err);
+        assert!(refusals.all(|denied| denied.reason() == Reason::Crowded));
+    });
+}
+
+#[test]
+fn a_key_is_never_judged_by_the_debt_of_the_tenant_after() {
     model(2, || {
         let table = table(1, 0);
         assert_eq!(total(&ask(&table, 0, 1, T0)), 1);
-        let (table, [newcomer, again]) =
-            race(table, [|table| ask(table, 1, 2, LATE), |table| ask(table, 1, 1, at_secs(11))]);
-        assert!(total(&newcomer) + total(&again) > 0);
-        assert_kept_to_quota(&table, 1, [newcomer, again].concat(), &[at_secs(11)]);
+        let (_, [_, verdict]) = race(
+            table,
+            [|table| table.try_acquire_at(&1, 2, LATE), |table| table.key(&0).check_at(1, LATE)],
+        );
+        assert_ne!(verdict.map_err(|denied| denied.reason()), Err(Reason::Exhausted));
     });
 }
 
