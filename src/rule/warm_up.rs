@@ -29,7 +29,10 @@ pub(crate) struct Warmth {
 impl Ramp {
     pub(crate) fn new(quota: Quota, warm_up: Duration) -> Result<Self, ConfigError> {
         ConfigError::check_time("warm-up period", warm_up, Duration::from_nanos(1), YEAR)?;
-        let ticks = Ticks::new(quota);
+        let mut ticks = Ticks::new(quota);
+        // Rounding a due time up can use all of the limit's nanosecond of slack. So where the ticks
+        // in a nanosecond are rounded too, they must err on the slow side.
+        ticks.per_nano[1] = ticks.per_nano[1].saturating_sub(1);
         Ok(Self { ticks, burst: quota.burst(), period: ticks.at(Timestamp::ZERO + warm_up) })
     }
 
