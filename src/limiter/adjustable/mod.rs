@@ -1,10 +1,12 @@
 //! A token bucket whose quota can change under load.
 
+mod past;
 mod shelf;
 
 use core::convert::Infallible;
 use core::fmt;
 
+use past::Past;
 use shelf::{PLACES, Shelf};
 
 use super::pause::Pause;
@@ -34,10 +36,19 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// ```
 ///
 /// It takes no reservations, since a change would move their times, and waiting threads keep no order.
+///
+/// # Edges
+/// - A change rounds what is owed up, by at most a nanosecond's refill at each of the two rates.
+/// - A call stamped before the last change is judged by the new quota, less what the fastest rate
+///   so far refills in between. If it is refused, it is told to retry no sooner than the change.
+/// - The state holds a debt until at least 14 years past [`Timestamp::HORIZON`]. A change to a
+///   slow rate sets the excess aside, where a refund does not reach it, until the next change;
+///   a charge drops the excess.
 pub struct Adjustable<C = SystemClock> {
     word: AtomicU128,
     /// The generation of the last change that is complete.
     generation: AtomicU64,
+    past: Past,
     pause: Pause,
     shelf: Shelf,
     setting: SpinLock<Setting>,
@@ -54,28 +65,43 @@ struct Setting {
 #[derive(Clone, Copy)]
 struct Word {
     state: u64,
-    /// The latest time that has counted. A change stamped earlier would give that time a second rate.
-    latest: Timestamp,
-    /// Where on the shelf the rule for `state` is.
-    place: u64,
+    /// The latest time that has counted, times [`PLACES`], plus the generation of the rule.
+    ///
+    /// A change stamped before that time would give it a second rate. The remainder tells the
+    /// rule's place on the shelf. Each change raises the sum and nothing lowers it, so a word never
+    /// comes back under another rule.
+    mark: u64,
 }
 
 impl Word {
     #[inline]
     fn pack(self) -> u128 {
-        join(self.state, self.latest.as_nanos() * PLACES + self.place)
+        join(self.state, self.mark)
     }
 
     #[inline]
     fn unpack(word: u128) -> Self {
-        let (state, low) = split(word);
-        Self { state, latest: Timestamp::from_nanos(low / PLACES), place: low % PLACES }
+        let (state, mark) = split(word);
+        Self { state, mark }
     }
 
     #[inline]
-    fn reaching(self, now: Timestamp) -> Self {
-        Self { latest: self.latest.max(now.min(Timestamp::HORIZON)), ..self }
+    fn reaching(self, now: Timestamp, generation: u64) -> Self {
+        let mark = now.min(Timestamp::HORIZON).as_nanos() * PLACES + generation;
+        Self { mark: self.mark.max(mark), ..self }
     }
+
+    fn latest(self, generation: u64) -> Timestamp {
+        Timestamp::from_nanos((self.mark - generation) / PLACES)
+    }
+}
+
+/// The tick, if any, that `rule` refills too much between two times by rounding both down.
+///
+/// Under one rule that evens out. Left in place at each change, it would add up.
+fn unearned_ticks(rule: &Gcra, from: Timestamp, to: Timestamp) -> u64 {
+    let ticks = |from, to| rule.drained(to) - rule.drained(from);
+    ticks(from, to) - ticks(Timestamp::ZERO, Timestamp::ZERO + to.saturating_duration_since(from))
 }
 
 impl Adjustable {
@@ -84,6 +110,7 @@ impl Adjustable {
         Self {
             word: AtomicU128::new(0),
             generation: AtomicU64::new(0),
+            past: Past::new(quota),
             pause: Pause::new(),
             shelf: Shelf::new(Gcra::new(quota)),
             setting: SpinLock::new(Setting { quota, carried: 0 }),
@@ -93,8 +120,8 @@ impl Adjustable {
 
     /// Reads `clock` instead of the system's.
     pub fn with_clock<C: Clock>(self, clock: C) -> Adjustable<C> {
-        let Self { word, generation, pause, shelf, setting, .. } = self;
-        Adjustable { word, generation, pause, shelf, setting, clock }
+        let Self { word, generation, past, pause, shelf, setting, .. } = self;
+        Adjustable { word, generation, past, pause, shelf, setting, clock }
     }
 }
 
@@ -109,25 +136,34 @@ impl<C: Clock> Adjustable<C> {
         self.set_quota_at(quota, self.now());
     }
 
-    /// [`set_quota`](Adjustable::set_quota) from `now`, or from the latest grant if that is later.
+    /// [`set_quota`](Adjustable::set_quota) from `now`, or from the latest grant or change if that
+    /// is later.
+    ///
+    /// This does not schedule a change: if `now` lies ahead, calls until then count as stale.
     pub fn set_quota_at(&self, quota: Quota, now: Timestamp) {
         self.setting.with(|setting| {
             let (old, new) = (Gcra::new(setting.quota), Gcra::new(quota));
             // Relaxed: the lock orders setters.
-            let generation = self.generation.load(Ordering::Relaxed) + 1;
-            self.shelf.write(generation, new);
+            let generation = self.generation.load(Ordering::Relaxed);
+            let began = self.past.changed_at();
+            self.shelf.write(generation + 1, new);
+            self.past.note_rate(quota);
             loop {
                 // Relaxed: the CAS checks it.
                 let before = Word::unpack(self.word.load(Ordering::Relaxed));
-                let latest = before.reaching(now).latest;
-                let (state, carried) = old.convert(before.state, setting.carried, &new, latest);
-                if self.swap(before, Word { state, latest, place: generation % PLACES }) {
+                let reached = before.reaching(now, generation);
+                let latest = reached.latest(generation);
+                let state = before.state + unearned_ticks(&old, began, latest);
+                let (state, carried) = old.convert(state, setting.carried, &new, latest);
+                self.past.note_change(latest);
+                // Release: see `snapshot`.
+                if self.swap(before, Word { state, mark: reached.mark + 1 }, Ordering::Release) {
                     *setting = Setting { quota, carried };
                     break;
                 }
             }
             // Release: see `snapshot`.
-            self.generation.store(generation, Ordering::Release);
+            self.generation.store(generation + 1, Ordering::Release);
         });
     }
 
@@ -137,55 +173,55 @@ impl<C: Clock> Adjustable<C> {
         loop {
             // Acquire, with the setter's Release: the word is at least of this generation.
             let known = self.generation.load(Ordering::Acquire);
-            // Acquire, with the Release in `swap`: the shelf has the rule that the word names.
+            // Acquire, with the setter's CAS: the shelf and the past are as new as the word.
             let word = Word::unpack(self.word.load(Ordering::Acquire));
-            match self.shelf.read(word.place) {
-                Some((rule, generation)) if generation < known + PLACES => {
-                    return (word, rule, generation);
-                }
-                _ => crate::sync::spin_loop(),
+            let (rule, generation) = self.shelf.read(word.mark);
+            // Any later rule in the word's place is a whole round newer than the word.
+            if generation < known + PLACES {
+                return (word, rule, generation);
             }
+            crate::sync::spin_loop();
         }
     }
 
     #[inline]
-    fn swap(&self, before: Word, after: Word) -> bool {
-        // Release: see `snapshot`. Acquire, with that Release: see `Shelf::still_holds`.
-        let (before, after) = (before.pack(), after.pack());
-        self.word.compare_exchange(before, after, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    fn swap(&self, before: Word, after: Word, order: Ordering) -> bool {
+        self.word.compare_exchange(before.pack(), after.pack(), order, Ordering::Relaxed).is_ok()
     }
 
-    /// Applies `step`, and tells what changed; or `None` if that may have been under another rule.
+    /// Applies `step`, which counts the time up to `now`.
     #[inline]
     fn update<E>(
         &self,
         now: Timestamp,
         step: impl Fn(&Gcra, u64) -> Result<u64, E>,
-    ) -> Result<Option<Change<u128>>, E> {
+    ) -> Result<Change<u128>, E> {
         let mut backoff = Backoff::new();
         loop {
             let (before, rule, generation) = self.snapshot();
-            let after = Word { state: step(&rule, before.state)?, ..before.reaching(now) };
-            if self.swap(before, after) {
-                // A full round of changes at one timestamp can bring the same word back.
-                let change = Change { before: before.pack(), after: after.pack() };
-                return Ok(self.shelf.still_holds(generation).then_some(change));
+            let reached = before.reaching(now, generation);
+            let after = Word { state: step(&rule, before.state)?, ..reached };
+            // Relaxed: a caller publishes nothing, and a CAS passes on what the setter released.
+            if self.swap(before, after, Ordering::Relaxed) {
+                // An undo must leave the mark where it is.
+                return Ok(Change { before: reached.pack(), after: after.pack() });
             }
             backoff.pause();
         }
     }
 
-    /// Applies a `step` that never lowers the state until it has surely counted. Twice is a forfeit.
-    #[inline]
-    fn raise<E>(
+    /// Applies a correction of `n` permits. One stamped before the last change counts at the change.
+    fn correct(
         &self,
+        n: u64,
         now: Timestamp,
-        step: impl Fn(&Gcra, u64) -> Result<u64, E>,
-    ) -> Result<Change<u128>, E> {
-        loop {
-            if let Some(change) = self.update(now, &step)? {
-                return Ok(change);
-            }
+        counts_until: Timestamp,
+        step: impl Fn(&Gcra, u64, u64, Timestamp) -> u64,
+    ) {
+        if n > 0 {
+            let Ok(_) = self.update::<Infallible>(counts_until, |rule, state| {
+                Ok(step(rule, state, n, now.max(self.past.changed_at())))
+            });
         }
     }
 }
@@ -204,12 +240,12 @@ impl<C: Clock> Limit for Adjustable<C> {
             return Ok(());
         }
         let (word, rule, _) = self.snapshot();
-        self.pause.gate(now, rule.take(word.state, n, 0, now)).map(drop)
+        self.pause.gate(now, self.past.take(&rule, word.state, n, 0, now)).map(drop)
     }
 
     fn available_at(&self, now: Timestamp) -> u64 {
         let (word, rule, _) = self.snapshot();
-        self.pause.cap(now, rule.available(word.state, now))
+        self.pause.cap(now, self.past.available(&rule, word.state, now))
     }
 
     #[inline]
@@ -217,8 +253,9 @@ impl<C: Clock> Limit for Adjustable<C> {
         if n == 0 {
             return Ok(Receipt::default());
         }
-        let step = |rule: &Gcra, state| self.pause.gate(now, rule.take(state, n, keep, now));
-        self.raise(now, step).map(Receipt::wide)
+        let step =
+            |rule: &Gcra, state| self.pause.gate(now, self.past.take(rule, state, n, keep, now));
+        self.update(now, step).map(Receipt::wide)
     }
 
     fn undo(&self, receipt: Receipt) -> bool {
@@ -228,25 +265,18 @@ impl<C: Clock> Limit for Adjustable<C> {
 
 impl<C: Clock> Settle for Adjustable<C> {
     fn charge_at(&self, n: u64, now: Timestamp) {
-        if n > 0 {
-            let Ok(_) = self.raise::<Infallible>(now, |rule, state| Ok(rule.charge(state, n, now)));
-        }
+        self.correct(n, now, now, Gcra::charge);
     }
 
     fn refund_at(&self, n: u64, now: Timestamp) {
-        if n > 0 {
-            let Ok(_) =
-                self.update::<Infallible>(now, |rule, state| Ok(rule.refund(state, n, now)));
-        }
+        // A refund draws on no refill, so its time need not hold back a change.
+        self.correct(n, now, Timestamp::ZERO, Gcra::refund);
     }
 }
 
 impl<C: Clock> Feedback for Adjustable<C> {
     fn adopt_used_at(&self, used: u64, now: Timestamp) {
-        if used > 0 {
-            let Ok(_) =
-                self.raise::<Infallible>(now, |rule, state| Ok(rule.adopt(state, used, now)));
-        }
+        self.correct(used, now, now, Gcra::adopt);
     }
 
     fn pause_until(&self, until: Timestamp) {

@@ -1,4 +1,4 @@
-//! The latest few rules, each under a sequence lock of its own.
+//! The latest few rules, each with the generation that last began to write it.
 //!
 //! A setter writes a place that is not in use, so a reader never waits for it. A reader starts again
 //! only when setters have come all the way round.
@@ -7,13 +7,12 @@ use crate::rule::Gcra;
 use crate::sync::{AtomicU64, Ordering, fence};
 
 pub(super) const PLACES: u64 = 4;
-const BEING_WRITTEN: u64 = u64::MAX;
 
 pub(super) struct Shelf([Place; PLACES as usize]);
 
+/// Relaxed throughout: the fences, and the word that names the place, order every access.
 struct Place {
     generation: AtomicU64,
-    /// Relaxed: the generation and the fences order them.
     words: [AtomicU64; 6],
 }
 
@@ -31,34 +30,26 @@ impl Shelf {
         &self.0[(generation % PLACES) as usize]
     }
 
-    /// The rule at `place` with its generation, unless it is being replaced.
+    /// The rule at `place`, with a generation that no part of it is newer than.
+    ///
+    /// It is whole if the caller has acquired a word of that generation.
     #[inline]
-    pub(super) fn read(&self, place: u64) -> Option<(Gcra, u64)> {
+    pub(super) fn read(&self, place: u64) -> (Gcra, u64) {
         let Place { generation, words } = self.place(place);
-        // Acquire, with the Release store in `write`: the words are at least of this generation.
-        let seen = generation.load(Ordering::Acquire);
         let words = words.each_ref().map(|word| word.load(Ordering::Relaxed));
         // Acquire, with the fence in `write`: a word of a later rule shows in the generation.
         fence(Ordering::Acquire);
-        let whole = seen != BEING_WRITTEN && generation.load(Ordering::Relaxed) == seen;
-        whole.then_some((Gcra::from_words(words), seen))
-    }
-
-    #[inline]
-    pub(super) fn still_holds(&self, generation: u64) -> bool {
-        // Relaxed: the caller has acquired the state that names this place.
-        self.place(generation).generation.load(Ordering::Relaxed) == generation
+        (Gcra::from_words(words), generation.load(Ordering::Relaxed))
     }
 
     /// For one setter at a time.
     pub(super) fn write(&self, generation: u64, rule: Gcra) {
         let place = self.place(generation);
-        place.generation.store(BEING_WRITTEN, Ordering::Relaxed);
-        // Release, here and below: see `read`.
+        place.generation.store(generation, Ordering::Relaxed);
+        // Release: see `read`.
         fence(Ordering::Release);
         for (word, value) in place.words.iter().zip(rule.to_words()) {
             word.store(value, Ordering::Relaxed);
         }
-        place.generation.store(generation, Ordering::Release);
     }
 }
