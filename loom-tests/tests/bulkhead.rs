@@ -4,11 +4,13 @@ extern crate penstock_loom as penstock;
 
 mod common;
 
+use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::*;
 use loom::cell::UnsafeCell;
-use penstock::{Bulkhead, Denied, Guard, Reason};
+use penstock::{Bulkhead, Denied, Guard, OwnedGuard, Reason};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -112,17 +114,17 @@ fn a_waiter_that_gives_up_swallows_no_wake_up() {
 }
 
 #[test]
-fn racing_waiters_keep_to_their_bound() {
-    model(2, || {
-        let room = Room::new(1);
-        let wait = |room: &Room| {
-            assert!(room.door.waiters() <= 1);
-            room.wait()
+fn of_two_that_race_for_the_last_waiters_seat_one_is_refused() {
+    model(3, || {
+        let door = Arc::new(Bulkhead::new(1).with_max_waiters(1));
+        let held = Cell::new(door.try_enter_owned().ok());
+        // Only a refusal frees the place, so two waiters would sleep for ever.
+        let wait = |(door, held): &(Arc<Bulkhead>, Cell<Option<OwnedGuard>>)| {
+            let refusal = door.enter_blocking().err();
+            drop(held.take());
+            refusal.map(|denied| denied.reason())
         };
-        let (room, visits) = race(room, [wait, wait, wait]);
-        let refused: Vec<_> = visits.into_iter().filter_map(Result::err).collect();
-        assert!(refused.iter().all(|&reason| reason == Reason::TooManyWaiters));
-        assert!(refused.len() <= 1);
-        room.assert_empty();
+        let (_, refusals) = race((door, held), [wait, wait]);
+        assert!(refusals.contains(&None) && refusals.contains(&Some(Reason::TooManyWaiters)));
     });
 }
