@@ -109,7 +109,9 @@ impl<T, L: Limit> Receiver<T, L> {
     fn recv_or_sleep(&mut self, now: Timestamp, latest: Timestamp) -> Result<T, TryRecvError<T>> {
         let had_urgent_item = self.has_urgent_item();
         let outcome = self.try_recv_at(now);
-        if let Err(TryRecvError::Limited(denied)) = &outcome {
+        if let Err(TryRecvError::Limited(denied)) = &outcome
+            && now < latest
+        {
             let due = now + denied.retry_after().unwrap_or_default();
             let wake_at = self.before_deadlines(due.min(latest));
             let shared = self.shared.clone();

@@ -20,6 +20,9 @@ pub struct Receiver<T, L> {
 impl<T, L: Limit> Receiver<T, L> {
     /// Takes the next item and its permits. Polling an empty queue costs no permit.
     ///
+    /// A lane hands back its expired items first, but an item that has its permits waits for no
+    /// more of them than the lane's capacity. An urgent one waits for no plain item, expired or not.
+    ///
     /// # Errors
     /// If there is no item or too few permits; or to hand back an item that will never leave.
     #[inline]
@@ -34,22 +37,33 @@ impl<T, L: Limit> Receiver<T, L> {
     /// If there is no item or too few permits; or to hand back an item that will never leave.
     #[inline]
     pub fn try_recv_at(&mut self, now: Timestamp) -> Result<T, TryRecvError<T>> {
-        if self.shared.has_deadlines()
-            && let Some(item) = self.lanes().find_map(|lane| lane.pop_expired(now))
-        {
-            return Err(TryRecvError::Expired(item));
-        }
         self.find_item()?;
+        let has_deadlines = self.shared.has_deadlines();
         let urgent = self.urgent.as_mut().and_then(|lane| Some((lane.front()?, lane)));
         let next = urgent.or_else(|| Some((self.plain.front()?, &mut self.plain)));
         let (terms, lane) = next.ok_or(TryRecvError::Empty)?;
+        if has_deadlines
+            && !lane.is_starved()
+            && let Some(item) = lane.pop_expired(now)
+        {
+            return Err(TryRecvError::Expired(item));
+        }
+        // An item can be seen before its sender has told of its deadline.
         if terms.deadline.is_some_and(|deadline| deadline <= now) {
             return Err(lane.pop().map_or(TryRecvError::Empty, TryRecvError::Expired));
         }
         // The permits come before the pop, so that neither a permit nor an item is lost.
         match self.limit.try_acquire_at(terms.cost, now) {
             Ok(()) => lane.pop().ok_or(TryRecvError::Empty),
-            Err(denied) if denied.retry_after().is_some() => Err(TryRecvError::Limited(denied)),
+            Err(denied) if denied.retry_after().is_some() => {
+                // Expired items give way only to an item that can leave.
+                if has_deadlines
+                    && let Some(item) = self.lanes().find_map(|lane| lane.pop_expired(now))
+                {
+                    return Err(TryRecvError::Expired(item));
+                }
+                Err(TryRecvError::Limited(denied))
+            }
             Err(denied) => Err(lane
                 .pop()
                 .map_or(TryRecvError::Empty, |item| TryRecvError::Rejected(item, denied))),
@@ -89,7 +103,7 @@ impl<T, L> Receiver<T, L> {
         Self { plain, urgent, shared, limit }
     }
 
-    /// Takes the items in the queue without permits, urgent ones first.
+    /// Takes the items in the queue without permits, urgent ones first, expired or not.
     ///
     /// After [`close`](Receiver::close) this gets every item whose send succeeded.
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
@@ -157,8 +171,17 @@ impl<T, L> Receiver<T, L> {
 
 impl<T, L> Drop for Receiver<T, L> {
     fn drop(&mut self) {
+        /// Carries on if an item's drop panics. What it left would live as long as any sender.
+        struct Rest<'a, T, L>(&'a mut Receiver<T, L>);
+
+        impl<T, L> Drop for Rest<'_, T, L> {
+            fn drop(&mut self) {
+                self.0.drain().for_each(drop);
+            }
+        }
+
         self.close();
-        self.drain().for_each(drop);
+        Rest(self).0.drain().for_each(drop);
     }
 }
 

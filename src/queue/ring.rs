@@ -90,8 +90,9 @@ impl<T> Ring<T> {
     fn borrow_slot(&self) -> Result<(u64, usize), Refusal> {
         let mut backoff = Backoff::new();
         loop {
-            // Relaxed, here and below: the count only picks one borrower; the cell hands over.
-            let position = self.next_loan.load(Ordering::Relaxed);
+            // Acquire, with the Release below: a new count beside an old cell would make a ring
+            // look full that never was.
+            let position = self.next_loan.load(Ordering::Acquire);
             let cell = self.read(position);
             if cell < self.laps.cell(position, 0, Stage::Free) {
                 return Err(Refusal::Full);
@@ -104,7 +105,7 @@ impl<T> Ring<T> {
             let lent = self.next_loan.compare_exchange(
                 position,
                 next,
-                Ordering::Relaxed,
+                Ordering::Release,
                 Ordering::Relaxed,
             );
             if lent.is_ok() {
@@ -224,6 +225,10 @@ impl<T> Consumer<T> {
 
     /// The slots that are lent, filled or withheld.
     pub(super) fn occupied(&self) -> usize {
+        // A producer that meets the seal takes its value back, and never returns the slot.
+        if self.ring.laps.is(self.ring.read(self.head), self.head, Stage::Sealed) {
+            return 0;
+        }
         // Relaxed: a count for onlookers.
         self.ring.laps.distance(self.next_free, self.ring.next_loan.load(Ordering::Relaxed))
     }
