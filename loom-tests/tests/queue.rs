@@ -1,0 +1,277 @@
+//! The ring, closing and waking. loom checks every access to a slot, and reports a lost wake-up as
+//! a deadlock.
+
+extern crate penstock_loom as penstock;
+
+mod common;
+
+use std::time::Duration;
+
+use common::*;
+use loom::thread::{self, JoinHandle};
+use penstock::queue::{self, Receiver, RecvError, SendError, Sender, TryRecvError, TrySendError};
+use penstock::{Denied, Limit, ManualClock, Reason, Timestamp, TokenBucket};
+
+/// At a time that stands still, it grants a cost of one and makes any more wait for a minute. It
+/// has no atomics, which would add schedules and could hide a missing ordering.
+struct Gate;
+
+impl Limit for Gate {
+    fn now(&self) -> Timestamp {
+        T0
+    }
+
+    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.check_at(n, now)
+    }
+
+    fn check_at(&self, n: u64, _: Timestamp) -> Result<(), Denied> {
+        let wait = Denied::new(Reason::Exhausted, Some(Duration::from_secs(60)));
+        if n <= 1 { Ok(()) } else { Err(wait) }
+    }
+
+    fn available_at(&self, _: Timestamp) -> u64 {
+        1
+    }
+}
+
+/// The clone outlives the thread's work, so that no close wakes a waiter in its place.
+fn spawn<R: 'static>(
+    sender: &Sender<u8>,
+    work: impl FnOnce(&Sender<u8>) -> R + 'static,
+) -> JoinHandle<(R, Sender<u8>)> {
+    let sender = sender.clone();
+    thread::spawn(move || (work(&sender), sender))
+}
+
+fn join<R>(thread: JoinHandle<(R, Sender<u8>)>) -> R {
+    thread.join().unwrap().0
+}
+
+/// Tries each item once, and returns those accepted.
+fn offer(sender: &Sender<u8>, items: &[u8]) -> Vec<u8> {
+    items.iter().copied().filter(|&item| sender.try_send(item).is_ok()).collect()
+}
+
+fn poll(receiver: &mut Receiver<u8, Gate>, times: usize) -> Vec<u8> {
+    (0..times).filter_map(|_| receiver.try_recv().ok()).collect()
+}
+
+/// `received` must be the senders' lists and nothing else, each in its order.
+fn assert_interleaves(received: &[u8], lists: &[Vec<u8>]) {
+    assert_eq!(received.len(), lists.concat().len(), "{received:?} from {lists:?}");
+    for list in lists {
+        let own = received.iter().filter(|item| list.contains(item));
+        assert!(own.eq(list), "{received:?} from {lists:?}");
+    }
+}
+
+#[test]
+fn racing_senders_fill_exactly_the_capacity() {
+    model(3, || {
+        let (sender, mut receiver) = queue::bounded(3, Gate);
+        // The race then crosses the end of the ring.
+        offer(&sender, &[0, 0]);
+        poll(&mut receiver, 2);
+        let other = spawn(&sender, |sender| offer(sender, &[1, 2]));
+        let accepted = [offer(&sender, &[3, 4]), join(other)];
+        assert_eq!(accepted.concat().len(), 3);
+        assert_interleaves(&poll(&mut receiver, 4), &accepted);
+    });
+}
+
+#[test]
+fn racing_senders_and_the_receiver_reuse_slots_without_loss() {
+    for capacity in [1, 2] {
+        model(2, move || {
+            let (sender, mut receiver) = queue::bounded(capacity, Gate);
+            let first = spawn(&sender, |sender| offer(sender, &[1, 2]));
+            let second = spawn(&sender, |sender| offer(sender, &[3]));
+            let mut received = poll(&mut receiver, 2);
+            let accepted = [join(first), join(second)];
+            received.extend(receiver.drain());
+            assert_interleaves(&received, &accepted);
+            assert_eq!(offer(&sender, &[5, 6, 7]).len(), capacity);
+        });
+    }
+}
+
+#[test]
+fn a_sender_suspended_anywhere_holds_up_nobody_for_laps() {
+    model(3, || {
+        let (sender, mut receiver) = queue::bounded(2, Gate);
+        let slow = spawn(&sender, |sender| offer(sender, &[0]));
+        let mut received = Vec::new();
+        for item in 1..=5 {
+            // Neither call is tried again, so neither can have waited for the other thread.
+            sender.try_send(item).unwrap();
+            while received.last() != Some(&item) {
+                received.push(receiver.try_recv().unwrap());
+            }
+        }
+        assert_eq!(join(slow), [0]);
+        received.extend(receiver.drain());
+        assert_interleaves(&received, &[vec![0], vec![1, 2, 3, 4, 5]]);
+    });
+}
+
+#[test]
+fn a_send_that_races_a_close_is_drained_or_handed_back() {
+    for capacity in [1, 2] {
+        model(2, move || {
+            let (sender, mut receiver) = queue::bounded(capacity, Gate);
+            let first = spawn(&sender, |sender| offer(sender, &[1]));
+            let second = spawn(&sender, |sender| offer(sender, &[2]));
+            receiver.close();
+            let received = Vec::from_iter(receiver.drain());
+            assert_interleaves(&received, &[join(first), join(second)]);
+            assert_eq!((receiver.try_recv(), receiver.len()), (Err(TryRecvError::Closed), 0));
+        });
+    }
+}
+
+#[test]
+fn closed_is_the_last_answer_on_both_lanes() {
+    model(2, || {
+        let (sender, urgent, mut receiver) = queue::bounded_with_urgent(1, 1, Gate);
+        let plain = spawn(&sender, |sender| offer(sender, &[1]));
+        let closing = spawn(&urgent, |urgent| {
+            let accepted = offer(urgent, &[2]);
+            urgent.close();
+            accepted
+        });
+        let received = Vec::from_iter(std::iter::from_fn(|| receiver.recv().ok()));
+        assert_interleaves(&received, &[join(plain), join(closing)]);
+        assert_eq!(receiver.try_recv(), Err(TryRecvError::Closed));
+    });
+}
+
+#[test]
+fn the_last_sender_to_go_closes_behind_every_item() {
+    model(2, || {
+        let (sender, mut receiver) = queue::bounded(2, Gate);
+        let threads = [(sender.clone(), 1), (sender, 2)]
+            .map(|(sender, item)| thread::spawn(move || sender.try_send(item).unwrap()));
+        assert_eq!(receiver.recv().unwrap() + receiver.recv().unwrap(), 3);
+        assert_eq!(receiver.recv(), Err(RecvError::Closed));
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+#[test]
+fn an_urgent_item_is_not_overtaken_by_a_later_plain_one() {
+    model(3, || {
+        let (sender, urgent, mut receiver) = queue::bounded_with_urgent(1, 1, Gate);
+        let sending = spawn(&sender, move |sender| [offer(&urgent, &[1]), offer(sender, &[2])]);
+        let mut received = poll(&mut receiver, 2);
+        join(sending);
+        received.extend(receiver.drain());
+        assert_eq!(received, [1, 2]);
+    });
+}
+
+#[test]
+fn an_item_seen_before_its_send_returns_still_keeps_its_deadline() {
+    model(3, || {
+        let (sender, mut receiver) = queue::bounded(1, Gate);
+        let sending = spawn(&sender, |sender| sender.with_deadline(T0).try_send(1).unwrap());
+        assert_eq!(receiver.recv(), Err(RecvError::Expired(1)));
+        join(sending);
+    });
+}
+
+#[test]
+fn a_blocked_sender_and_an_idle_receiver_wake_each_other() {
+    model(3, || {
+        let (sender, mut receiver) = queue::bounded(1, Gate);
+        let sending = spawn(&sender, |sender| [sender.send(1), sender.send(2)]);
+        assert_eq!([receiver.recv(), receiver.recv()], [Ok(1), Ok(2)]);
+        assert_eq!(join(sending), [Ok(()); 2]);
+    });
+}
+
+/// Runs `wait` on a thread of its own while `act` runs here. loom mistakes a late `unpark` of a
+/// thread that is joining for the end of the join, so a thread that parks must join nobody.
+fn while_waiting<R: 'static>(wait: impl FnOnce() -> R + 'static, act: impl FnOnce()) -> R {
+    let waiting = thread::spawn(wait);
+    act();
+    waiting.join().unwrap()
+}
+
+#[test]
+fn a_timed_receiver_wakes_for_an_item_or_a_close() {
+    for expected in [Ok(1), Err(TryRecvError::Closed)] {
+        model(3, move || {
+            let (sender, mut receiver) = queue::bounded(1, Gate);
+            let act =
+                || expected.map_or_else(|_| sender.close(), |item| sender.send(item).unwrap());
+            assert_eq!(while_waiting(move || receiver.recv_timeout(Duration::MAX), act), expected);
+        });
+    }
+}
+
+#[test]
+fn a_blocked_sender_wakes_for_room_on_its_own_lane_or_a_close() {
+    for (is_urgent, timed, close) in (0..8).map(|bits| (bits & 1 > 0, bits & 2 > 0, bits & 4 > 0)) {
+        model(3, move || {
+            let (plain, urgent, mut receiver) = queue::bounded_with_urgent(1, 1, Gate);
+            let sender = if is_urgent { urgent } else { plain };
+            sender.try_send(1).unwrap();
+            let wait = move || match timed {
+                true => sender.send_timeout(2, Duration::MAX).map_err(TrySendError::into_item),
+                false => sender.send(2).map_err(SendError::into_item),
+            };
+            let act = || if close { receiver.close() } else { assert_eq!(receiver.recv(), Ok(1)) };
+            assert_eq!(while_waiting(wait, act), if close { Err(2) } else { Ok(()) });
+        });
+    }
+}
+
+#[test]
+fn two_blocked_senders_both_get_their_turn() {
+    model(1, || {
+        let (sender, mut receiver) = queue::bounded(1, Gate);
+        let threads = [1, 2].map(|item| spawn(&sender, move |sender| sender.send(item)));
+        assert_eq!(receiver.recv().unwrap() + receiver.recv().unwrap(), 3);
+        assert_eq!(threads.map(join), [Ok(()); 2]);
+    });
+}
+
+#[test]
+fn an_urgent_item_wakes_a_receiver_that_waits_for_permits() {
+    model(3, || {
+        let (sender, urgent, mut receiver) = queue::bounded_with_urgent(1, 1, Gate);
+        sender.with_cost(2).try_send(1).unwrap();
+        assert_eq!(while_waiting(move || receiver.recv(), || urgent.try_send(2).unwrap()), Ok(2));
+    });
+}
+
+#[test]
+fn an_expired_item_wakes_a_receiver_that_waits_for_permits() {
+    for is_first_deadline in [true, false] {
+        model(3, move || {
+            let (sender, mut receiver) = queue::bounded(2, Gate);
+            let slow = sender.with_cost(2);
+            let slow = if is_first_deadline { slow } else { slow.with_deadline(at_secs(9)) };
+            slow.try_send(1).unwrap();
+            let act = || sender.with_deadline(T0).try_send(2).unwrap();
+            assert_eq!(while_waiting(move || receiver.recv(), act), Err(RecvError::Expired(2)));
+        });
+    }
+}
+
+#[test]
+fn a_sleeping_receiver_meets_a_new_deadline_as_time_moves() {
+    model(2, || {
+        let clock = ManualClock::new();
+        let bucket = TokenBucket::new(quota(1, 5)).with_clock(clock.clone()).starting_empty();
+        let (sender, mut receiver) = queue::bounded(2, bucket);
+        sender.with_cost(5).try_send(1).unwrap();
+        let act = || {
+            sender.with_deadline(at_secs(1)).try_send(2).unwrap();
+            clock.set(at_secs(1));
+        };
+        let outcome = while_waiting(move || (receiver.recv(), receiver.limit().now()), act);
+        assert_eq!(outcome, (Err(RecvError::Expired(2)), at_secs(1)));
+    });
+}
