@@ -145,7 +145,8 @@ fn an_urgent_item_or_an_early_deadline_cuts_a_wait_for_permits_short() {
 
 #[test]
 fn a_blocked_sender_gets_the_room_of_an_item_however_it_goes() {
-    let ways: [fn(&mut Receiver<u8, TokenBucket>) -> Option<u8>; 3] = [
+    type Take = fn(&mut Receiver<u8, TokenBucket>) -> Option<u8>;
+    let ways: [Take; 3] = [
         |receiver| receiver.try_recv_at(T0).ok(),
         |receiver| receiver.try_recv_at(at_secs(1)).err()?.into_item(),
         |receiver| receiver.drain().next(),

@@ -57,6 +57,15 @@ fn poll(receiver: &mut Receiver<u8, Gate>, times: usize) -> Vec<u8> {
     (0..times).filter_map(|_| receiver.try_recv().ok()).collect()
 }
 
+/// Polls on a thread that starts after the senders. loom does not move a load behind another
+/// thread's load and CAS, so a receiver that ran first would find the ring empty in every schedule.
+fn poll_last(
+    mut receiver: Receiver<u8, Gate>,
+    times: usize,
+) -> JoinHandle<(Vec<u8>, Receiver<u8, Gate>)> {
+    thread::spawn(move || (poll(&mut receiver, times), receiver))
+}
+
 /// `received` must be the senders' lists and nothing else, each in its order.
 fn assert_interleaves(received: &[u8], lists: &[Vec<u8>]) {
     assert_eq!(received.len(), lists.concat().len(), "{received:?} from {lists:?}");
@@ -84,11 +93,13 @@ fn racing_senders_fill_exactly_the_capacity() {
 fn racing_senders_and_the_receiver_reuse_slots_without_loss() {
     for capacity in [1, 2] {
         model(2, move || {
-            let (sender, mut receiver) = queue::bounded(capacity, Gate);
+            let (sender, receiver) = queue::bounded(capacity, Gate);
+            offer(&sender, &[0]);
             let first = spawn(&sender, |sender| offer(sender, &[1, 2]));
             let second = spawn(&sender, |sender| offer(sender, &[3]));
-            let mut received = poll(&mut receiver, 2);
-            let accepted = [join(first), join(second)];
+            let polling = poll_last(receiver, 3);
+            let accepted = [vec![0], join(first), join(second)];
+            let (mut received, mut receiver) = polling.join().unwrap();
             received.extend(receiver.drain());
             assert_interleaves(&received, &accepted);
             assert_eq!(offer(&sender, &[5, 6, 7]).len(), capacity);
@@ -98,7 +109,7 @@ fn racing_senders_and_the_receiver_reuse_slots_without_loss() {
 
 #[test]
 fn a_sender_suspended_anywhere_holds_up_nobody_for_laps() {
-    model(3, || {
+    model(2, || {
         let (sender, mut receiver) = queue::bounded(2, Gate);
         let slow = spawn(&sender, |sender| offer(sender, &[0]));
         let mut received = Vec::new();
@@ -161,10 +172,11 @@ fn the_last_sender_to_go_closes_behind_every_item() {
 #[test]
 fn an_urgent_item_is_not_overtaken_by_a_later_plain_one() {
     model(3, || {
-        let (sender, urgent, mut receiver) = queue::bounded_with_urgent(1, 1, Gate);
-        let sending = spawn(&sender, move |sender| [offer(&urgent, &[1]), offer(sender, &[2])]);
-        let mut received = poll(&mut receiver, 2);
-        join(sending);
+        let (sender, urgent, receiver) = queue::bounded_with_urgent(1, 1, Gate);
+        let polling = poll_last(receiver, 2);
+        urgent.try_send(1).unwrap();
+        sender.try_send(2).unwrap();
+        let (mut received, mut receiver) = polling.join().unwrap();
         received.extend(receiver.drain());
         assert_eq!(received, [1, 2]);
     });

@@ -14,6 +14,8 @@ pub(super) struct Backlog<T> {
     /// With serial numbers. Those from before the front of the line are stale.
     deadlines: BinaryHeap<Reverse<(Timestamp, u64)>>,
     next_serial: u64,
+    /// How many items have been taken out from behind the one that is first now.
+    overtakes: usize,
 }
 
 impl<T> Backlog<T> {
@@ -22,6 +24,7 @@ impl<T> Backlog<T> {
             line: VecDeque::with_capacity(2 * capacity),
             deadlines: BinaryHeap::with_capacity(2 * capacity),
             next_serial: 0,
+            overtakes: 0,
         }
     }
 
@@ -65,12 +68,17 @@ impl<T> Backlog<T> {
         self.remove(self.line.partition_point(|&(other, _)| other < serial))
     }
 
+    pub(super) fn overtakes(&self) -> usize {
+        self.overtakes
+    }
+
     fn first_serial(&self) -> u64 {
         self.line.front().map_or(self.next_serial, |&(serial, _)| serial)
     }
 
     fn remove(&mut self, index: usize) -> Option<Entry<T>> {
         let entry = self.line.get_mut(index)?.1.take();
+        self.overtakes = if index == 0 { 0 } else { self.overtakes.saturating_add(1) };
         while let Some((_, None)) = self.line.front() {
             self.line.pop_front();
         }

@@ -11,13 +11,11 @@ pub(super) struct Lane<T> {
     /// Its items keep their room in the ring, so the capacity stays exact.
     backlog: Backlog<T>,
     on_room: Arc<Signal>,
-    /// Items taken out as expired since the last [`Lane::pop`].
-    expired_in_a_row: usize,
 }
 
 impl<T> Lane<T> {
     pub(super) fn new(ring: Consumer<Entry<T>>, on_room: Arc<Signal>) -> Self {
-        Self { backlog: Backlog::new(ring.capacity()), ring, on_room, expired_in_a_row: 0 }
+        Self { backlog: Backlog::new(ring.capacity()), ring, on_room }
     }
 
     #[inline]
@@ -30,7 +28,6 @@ impl<T> Lane<T> {
 
     #[inline]
     pub(super) fn pop(&mut self) -> Option<T> {
-        self.expired_in_a_row = 0;
         let entry =
             if self.backlog.front().is_some() { self.backlog.pop() } else { self.ring.take() };
         entry.map(|entry| self.release(entry))
@@ -38,14 +35,12 @@ impl<T> Lane<T> {
 
     pub(super) fn pop_expired(&mut self, now: Timestamp) -> Option<T> {
         self.absorb();
-        let entry = self.backlog.pop_expired(now)?;
-        self.expired_in_a_row = self.expired_in_a_row.saturating_add(1);
-        Some(self.release(entry))
+        self.backlog.pop_expired(now).map(|entry| self.release(entry))
     }
 
     /// Whether the first item is owed a turn: senders can refill expired items without end.
     pub(super) fn is_starved(&self) -> bool {
-        self.expired_in_a_row >= self.capacity()
+        self.backlog.overtakes() >= self.capacity()
     }
 
     #[cfg(feature = "std")]

@@ -20,8 +20,9 @@ pub struct Receiver<T, L> {
 impl<T, L: Limit> Receiver<T, L> {
     /// Takes the next item and its permits. Polling an empty queue costs no permit.
     ///
-    /// A lane hands back its expired items first, but an item that has its permits waits for no
-    /// more of them than the lane's capacity. An urgent one waits for no plain item, expired or not.
+    /// A lane hands back its expired items first. Once as many as its capacity have overtaken its
+    /// first item, that one leaves as soon as it has its permits. An urgent item that has its
+    /// permits waits for no plain item, expired or not.
     ///
     /// # Errors
     /// If there is no item or too few permits; or to hand back an item that will never leave.

@@ -15,6 +15,8 @@ struct Item {
     id: u32,
     cost: u64,
     deadline: Option<u64>,
+    /// By expired items, while it was first in its lane.
+    overtaken: usize,
 }
 
 #[derive(Debug, PartialEq)]
@@ -30,7 +32,6 @@ enum Answer {
 struct Model {
     lanes: [VecDeque<Item>; 2],
     capacities: [usize; 2],
-    expired_in_a_row: [usize; 2],
     closed: bool,
     burst: u64,
     permits: u64,
@@ -53,14 +54,14 @@ impl Model {
         let Some(lane) = self.lanes.iter().position(|lane| !lane.is_empty()) else {
             return if self.closed { Answer::Closed } else { Answer::Empty };
         };
-        if self.expired_in_a_row[lane] < self.capacities[lane]
+        if self.lanes[lane][0].overtaken < self.capacities[lane]
             && let Some(expired) = self.expire(lane)
         {
             return expired;
         }
-        let Item { id, cost, deadline } = self.lanes[lane][0];
+        let Item { id, cost, deadline, .. } = self.lanes[lane][0];
         if deadline.is_some_and(|deadline| deadline <= self.now) {
-            self.pop(lane);
+            self.lanes[lane].pop_front();
             return Answer::Expired(id);
         }
         if self.permits < cost && cost <= self.burst {
@@ -70,7 +71,7 @@ impl Model {
                 .or_else(|| self.expire(PLAIN))
                 .unwrap_or(Answer::Limited { nanos });
         }
-        self.pop(lane);
+        self.lanes[lane].pop_front();
         if cost > self.burst {
             return Answer::Rejected(id);
         }
@@ -78,16 +79,11 @@ impl Model {
         Answer::Left(id)
     }
 
-    fn pop(&mut self, lane: usize) -> Option<Item> {
-        self.expired_in_a_row[lane] = 0;
-        self.lanes[lane].pop_front()
-    }
-
     fn expire(&mut self, lane: usize) -> Option<Answer> {
         let items = self.lanes[lane].iter().enumerate();
         let deadlines = items.filter_map(|(index, item)| Some((item.deadline?, index)));
         let (_, index) = deadlines.min().filter(|&(deadline, _)| deadline <= self.now)?;
-        self.expired_in_a_row[lane] += 1;
+        self.lanes[lane][0].overtaken += 1;
         self.lanes[lane].remove(index).map(|item| Answer::Expired(item.id))
     }
 
@@ -100,7 +96,7 @@ impl Model {
     }
 
     fn drain(&mut self, most: usize) -> Vec<u32> {
-        let mut pop = || self.pop(URGENT).or_else(|| self.pop(PLAIN));
+        let mut pop = || self.lanes.iter_mut().find_map(VecDeque::pop_front);
         (0..most).map_while(|_| pop()).map(|item| item.id).collect()
     }
 
@@ -164,9 +160,8 @@ pub fn replay(bytes: &[u8]) {
             queue::bounded_with_urgent(capacities[PLAIN], capacities[URGENT], bucket);
         (plain, Some(urgent), receiver)
     };
-    let (lanes, expired_in_a_row) = Default::default();
-    let mut model =
-        Model { lanes, capacities, expired_in_a_row, closed: false, burst, permits: burst, now: 2 };
+    let lanes = Default::default();
+    let mut model = Model { lanes, capacities, closed: false, burst, permits: burst, now: 2 };
 
     for id in 0..steps {
         let now = stamp(model.now);
@@ -175,7 +170,7 @@ pub fn replay(bytes: &[u8]) {
                 let cost = [1, 1, 1, 0, 2, burst, burst + 1, u64::MAX][pick(8) as usize];
                 let deadline = (id >= deadlines_from && pick(4) > 0)
                     .then(|| model.now + (pick(256) >> pick(8)) - 1);
-                let item = Item { id, cost, deadline };
+                let item = Item { id, cost, deadline, overtaken: 0 };
                 let (lane, sender) = match &urgent {
                     Some(urgent) if choice < 3 => (URGENT, urgent),
                     _ => (PLAIN, &plain),
