@@ -54,7 +54,7 @@ fn offer(sender: &Sender<u8>, items: &[u8]) -> Vec<u8> {
 }
 
 fn poll(receiver: &mut Receiver<u8, Gate>, times: usize) -> Vec<u8> {
-    (0..times).filter_map(|_| receiver.try_recv().ok()).collect()
+    (0..times).filter_map(|_| receiver.try_recv_at(T0).ok()).collect()
 }
 
 /// Polls on a thread that starts after the senders. loom does not move a load behind another
@@ -105,6 +105,18 @@ fn racing_senders_and_the_receiver_reuse_slots_without_loss() {
             assert_eq!(offer(&sender, &[5, 6, 7]).len(), capacity);
         });
     }
+}
+
+#[test]
+fn a_lane_that_was_never_full_refuses_nobody() {
+    model(2, || {
+        let (sender, mut receiver) = queue::bounded(2, Gate);
+        offer(&sender, &[0]);
+        let early = spawn(&sender, |sender| offer(sender, &[1]));
+        assert_eq!(poll(&mut receiver, 1), [0]);
+        let late = spawn(&sender, |sender| offer(sender, &[2]));
+        assert_eq!([join(early), join(late)], [[1], [2]]);
+    });
 }
 
 #[test]
