@@ -38,6 +38,11 @@ impl<T> Lane<T> {
         self.backlog.pop_expired(now).map(|entry| self.release(entry))
     }
 
+    /// Whether the first item is owed a turn: senders can refill expired items without end.
+    pub(super) fn is_starved(&self) -> bool {
+        self.backlog.overtakes() >= self.capacity()
+    }
+
     #[cfg(feature = "std")]
     pub(super) fn soonest_deadline(&mut self) -> Option<Timestamp> {
         self.absorb();
