@@ -5,11 +5,13 @@
 //! read. Nothing is claimed beforehand, so a suspended thread leaves nothing half done.
 
 use alloc::boxed::Box;
+use core::convert::Infallible;
 
 use crossbeam_utils::CachePadded;
 
+use crate::denied::Denied;
 use crate::rule::{join, split};
-use crate::sync::{AtomicU128, AtomicUsize, Ordering};
+use crate::sync::{AtomicU128, AtomicUsize, Backoff, Change, Ordering};
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy)]
@@ -37,6 +39,19 @@ pub(super) struct View<'a> {
 /// The log has moved on so far that a view of it cannot be read.
 pub(super) struct Outdated;
 
+/// Why an attempt on one view came to nothing.
+pub(super) enum Halt<E = Denied> {
+    Outdated,
+    Refused(E),
+}
+
+impl<E> From<Outdated> for Halt<E> {
+    #[inline]
+    fn from(_: Outdated) -> Self {
+        Self::Outdated
+    }
+}
+
 impl Entry {
     #[inline]
     pub(super) fn pack(self) -> u128 {
@@ -63,8 +78,30 @@ impl Log {
         self.cells.len()
     }
 
+    /// Runs `attempt` on fresh views until it succeeds or refuses.
     #[inline]
-    pub(super) fn view(&self) -> View<'_> {
+    pub(super) fn decide<T, E>(
+        &self,
+        attempt: impl Fn(&View<'_>) -> Result<T, Halt<E>>,
+    ) -> Result<T, E> {
+        let mut backoff = Backoff::new();
+        loop {
+            match attempt(&self.view()) {
+                Ok(value) => return Ok(value),
+                Err(Halt::Refused(error)) => return Err(error),
+                Err(Halt::Outdated) => backoff.pause(),
+            }
+        }
+    }
+
+    /// [`decide`](Log::decide) for a question that has no refusal.
+    pub(super) fn inspect<T>(&self, question: impl Fn(&View<'_>) -> Result<T, Outdated>) -> T {
+        let Ok(answer) = self.decide::<T, Infallible>(|view| Ok(question(view)?));
+        answer
+    }
+
+    #[inline]
+    fn view(&self) -> View<'_> {
         let mut oldest_at = self.hint.load(Ordering::Relaxed);
         loop {
             let newest = self.read(oldest_at + self.len() - 1);
@@ -94,7 +131,8 @@ impl Log {
 
     #[inline]
     fn read(&self, index: usize) -> Entry {
-        // Acquire, with the Release in `append`: whoever sees an entry sees all earlier ones.
+        // Acquire, with the Release in `append`: whoever sees an entry sees all earlier ones, and
+        // so cannot take a permit from the lap before for the one that blocks it.
         Entry::unpack(self.cells[self.wrap(index)].load(Ordering::Acquire))
     }
 }
@@ -102,14 +140,16 @@ impl Log {
 impl View<'_> {
     /// The entry `age` places before the newest, `age` being less than the log's length.
     #[inline]
-    pub(super) fn back(&self, age: usize) -> Result<Entry, Outdated> {
+    fn back(&self, age: usize) -> Result<Entry, Outdated> {
         let entry = self.log.read(self.oldest_at + self.log.len() - 1 - age);
         if entry.total <= self.newest.total { Ok(entry) } else { Err(Outdated) }
     }
 
-    /// Adds the next entry, unless someone else has.
+    /// Logs `n` permits, `n > 0`, unless someone else has appended. Tells the total around them.
     #[inline]
-    pub(super) fn append(&self, entry: Entry) -> Result<(), Outdated> {
+    pub(super) fn append(&self, n: u64, expires: Timestamp) -> Result<Change<u64>, Halt> {
+        let total = self.newest.total.checked_add(n).ok_or(Halt::Refused(Denied::OUT_OF_RANGE))?;
+        let entry = Entry { expires: self.newest.expires.max(expires), total };
         // Release: see `Log::read`.
         self.log.cells[self.oldest_at]
             .compare_exchange(
@@ -120,7 +160,7 @@ impl View<'_> {
             )
             .map_err(|_| Outdated)?;
         self.log.hint.store(self.log.wrap(self.oldest_at + 1), Ordering::Relaxed);
-        Ok(())
+        Ok(Change { before: self.newest.total, after: total })
     }
 
     /// When permit number `total` expires; or, if that is no later than `now`, some such time.

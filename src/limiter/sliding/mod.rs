@@ -1,19 +1,20 @@
 //! The exact sliding window.
 
+mod count;
 mod log;
 
-use core::convert::Infallible;
 use core::fmt;
 use core::time::Duration;
 
-use log::{Entry, Log, Outdated, View};
+use count::Refunds;
+use log::{Halt, Log, Outdated, View};
 
 use super::pause::Pause;
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 use crate::limit::{Feedback, Limit, Receipt, Settle, use_clock};
 use crate::rule::{Usage, Window, check_request};
-use crate::sync::{AtomicU64, AtomicU128, Backoff, Change, Ordering, update_wide};
+use crate::sync::{AtomicU64, Change, Ordering};
 use crate::time::{Clock, SystemClock, Timestamp};
 
 const MAX_LIMIT: u64 = 10_000_000;
@@ -38,13 +39,21 @@ const MAX_CHARGE: u64 = 1 << 30;
 /// # Ok::<(), penstock::ConfigError>(())
 /// ```
 ///
-/// A grant with a stale timestamp counts until the newest grant expires. A refund frees the oldest
-/// permits that count at its timestamp, which errs on the safe side.
+/// A grant with a stale timestamp counts until the newest grant expires.
+///
+/// # Corrections
+/// Each errs on the safe side.
+///
+/// - A refund frees the oldest permits that count, so the room comes at once, but lasts only until
+///   those would have expired. It is dropped if it is stamped a period (and the margin) or more
+///   before the latest grant or refund.
+/// - A charge or an adopted count is cut to 2³⁰, and counts for a whole period from its timestamp.
+/// - The log has one entry for each permit of the largest limit. While charges make more entries
+///   than that count, refunds are dropped and [`usage`](SlidingWindow::usage) is a lower bound.
 pub struct SlidingWindow<C = SystemClock> {
     log: Log,
-    /// An [`Entry`]: permits up to its total are free from its time on, though they have not expired.
-    refunded: AtomicU128,
-    /// Relaxed: it is read after the log, which orders it.
+    refunds: Refunds,
+    /// Relaxed: it is read after the log, so a caller's is as new as the last grant's was.
     limit: AtomicU64,
     period: Duration,
     /// The period and the margin.
@@ -90,7 +99,7 @@ impl SlidingWindow {
         ConfigError::check_count("largest limit", max_limit, window.limit(), MAX_LIMIT)?;
         Ok(Self {
             log: Log::new(max_limit as usize + 1),
-            refunded: AtomicU128::new(0),
+            refunds: Refunds::new(),
             limit: AtomicU64::new(window.limit()),
             period: window.period(),
             span: window.period(),
@@ -101,8 +110,8 @@ impl SlidingWindow {
 
     /// Reads `clock` instead of the system's.
     pub fn with_clock<C: Clock>(self, clock: C) -> SlidingWindow<C> {
-        let Self { log, refunded, limit, period, span, pause, .. } = self;
-        SlidingWindow { log, refunded, limit, period, span, pause, clock }
+        let Self { log, refunds, limit, period, span, pause, .. } = self;
+        SlidingWindow { log, refunds, limit, period, span, pause, clock }
     }
 }
 
@@ -132,8 +141,8 @@ impl<C: Clock> SlidingWindow<C> {
 
     /// [`usage`](SlidingWindow::usage) at `now`.
     pub fn usage_at(&self, now: Timestamp) -> Usage {
-        self.with_view(|view| {
-            let used = self.used(view, now)?;
+        self.log.inspect(|view| {
+            let used = view.used(&self.refunds, now)?;
             let resets = if used == 0 { now } else { view.newest.expires };
             Ok(Usage {
                 used,
@@ -149,95 +158,26 @@ impl<C: Clock> SlidingWindow<C> {
     }
 
     #[inline]
-    fn refunded(&self) -> Entry {
-        // Relaxed: it only grows, and an old value frees less.
-        Entry::unpack(self.refunded.load(Ordering::Relaxed))
-    }
-
-    #[inline]
-    fn with_view<T>(&self, attempt: impl Fn(&View<'_>) -> Result<T, Outdated>) -> T {
-        let mut backoff = Backoff::new();
-        loop {
-            match attempt(&self.log.view()) {
-                Ok(value) => return value,
-                Err(Outdated) => backoff.pause(),
-            }
-        }
-    }
-
-    /// Where charges have pushed counted entries out of the log, this is a lower bound above the limit.
-    fn used(&self, view: &View<'_>, now: Timestamp) -> Result<u64, Outdated> {
-        let expired = view.last_expired(now)?.unwrap_or(view.oldest.total - 1);
-        let refunded = self.refunded();
-        let freed = if refunded.expires <= now { expired.max(refunded.total) } else { expired };
-        Ok(view.newest.total.saturating_sub(freed))
-    }
-
-    /// There is room for `need` permits once the permit that is a whole limit before them is free.
-    #[inline]
-    fn decide(
-        &self,
-        view: &View<'_>,
-        n: u64,
-        keep: u64,
-        now: Timestamp,
-    ) -> Result<Result<(), Denied>, Outdated> {
+    fn admit(&self, view: &View<'_>, n: u64, keep: u64, now: Timestamp) -> Result<(), Halt> {
         let (need, limit) = (n.saturating_add(keep), self.limit());
         let mut verdict = check_request(need, limit, now);
         if verdict.is_ok() {
-            let blocker = view.newest.total - (limit - need);
-            let mut due = view.expiry_of(blocker, n, now)?;
-            if due > now {
-                let refunded = self.refunded();
-                if blocker <= refunded.total {
-                    due = due.min(refunded.expires);
-                }
-            }
+            let due = view.falls_to(limit - need, n, &self.refunds, now)?;
             if due > now {
                 verdict = Err(Denied::until(Reason::Exhausted, due, now));
             }
         }
-        Ok(self.pause.gate(now, verdict))
-    }
-
-    /// Logs `n` permits, `n > 0`, and tells the running total around them.
-    #[inline]
-    fn record(
-        &self,
-        view: &View<'_>,
-        n: u64,
-        now: Timestamp,
-    ) -> Result<Result<Change<u64>, Denied>, Outdated> {
-        let Some(total) = view.newest.total.checked_add(n) else {
-            return Ok(Err(Denied::OUT_OF_RANGE));
-        };
-        view.append(Entry { expires: view.newest.expires.max(now + self.span), total })?;
-        Ok(Ok(Change { before: view.newest.total, after: total }))
+        self.pause.gate(now, verdict).map_err(Halt::Refused)
     }
 
     /// Logs what `missing` asks for, whether or not there is room.
     fn force(&self, now: Timestamp, missing: impl Fn(&View<'_>) -> Result<u64, Outdated>) {
-        self.with_view(|view| match missing(view)?.min(MAX_CHARGE) {
+        let expires = now.min(Timestamp::HORIZON) + self.span;
+        // Only a running total that is used up refuses, and then nothing more is granted either.
+        let _ = self.log.decide(|view| match missing(view)? {
             0 => Ok(()),
-            n => self.record(view, n, now.min(Timestamp::HORIZON)).map(drop),
+            n => view.append(n, expires).map(drop),
         });
-    }
-
-    /// Frees the `n` oldest permits that count at `now`, but none after number `last`.
-    fn free_oldest(&self, n: u64, last: u64, now: Timestamp) -> bool {
-        let (expired, oldest, newest) = self
-            .with_view(|view| Ok((view.last_expired(now)?, view.oldest.total, view.newest.total)));
-        let Ok(change) = update_wide::<Infallible>(&self.refunded, |word| {
-            let refunded = Entry::unpack(word);
-            let freed = refunded.total.max(expired.unwrap_or(0));
-            let total = freed.saturating_add(n).min(last).min(newest);
-            // Before the oldest entry, nobody knows which permits count.
-            if freed < oldest || total <= freed {
-                return Ok(word);
-            }
-            Ok(Entry { expires: refunded.expires.max(now), total }.pack())
-        });
-        change.before != change.after
     }
 }
 
@@ -250,7 +190,7 @@ impl<C: Clock> Limit for SlidingWindow<C> {
     }
 
     fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        if n == 0 { Ok(()) } else { self.with_view(|view| self.decide(view, n, 0, now)) }
+        if n == 0 { Ok(()) } else { self.log.decide(|view| self.admit(view, n, 0, now)) }
     }
 
     fn available_at(&self, now: Timestamp) -> u64 {
@@ -266,36 +206,35 @@ impl<C: Clock> Limit for SlidingWindow<C> {
         if n == 0 {
             return Ok(Receipt::default());
         }
-        let change = self.with_view(|view| match self.decide(view, n, keep, now)? {
-            Ok(()) => self.record(view, n, now),
-            Err(denied) => Ok(Err(denied)),
+        let change = self.log.decide(|view| {
+            self.admit(view, n, keep, now)?;
+            view.append(n, now + self.span)
         })?;
         Ok(Receipt::placed(now.as_nanos(), change))
     }
 
-    /// The entry stays, and stands in for as many older permits, which would have expired sooner.
     fn undo(&self, receipt: Receipt) -> bool {
         receipt.into_placed().is_some_and(|(nanos, Change { before, after })| {
-            self.free_oldest(after.saturating_sub(before), after, Timestamp::from_nanos(nanos))
+            let (n, granted) = (after.saturating_sub(before), Timestamp::from_nanos(nanos));
+            self.refunds.free(&self.log, n, after, granted, self.span)
         })
     }
 }
 
 impl<C: Clock> Settle for SlidingWindow<C> {
     fn charge_at(&self, n: u64, now: Timestamp) {
-        self.force(now, |_| Ok(n));
+        self.force(now, |_| Ok(n.min(MAX_CHARGE)));
     }
 
     fn refund_at(&self, n: u64, now: Timestamp) {
-        self.free_oldest(n, u64::MAX, now);
+        self.refunds.free(&self.log, n, u64::MAX, now, self.span);
     }
 }
 
 impl<C: Clock> Feedback for SlidingWindow<C> {
     fn adopt_used_at(&self, used: u64, now: Timestamp) {
-        // Refunded permits must not pass for used ones, however old the report is.
-        let counted_at = now.max(self.refunded().expires);
-        self.force(now, |view| Ok(used.saturating_sub(self.used(view, counted_at)?)));
+        let used = used.min(MAX_CHARGE);
+        self.force(now, |view| Ok(used.saturating_sub(view.used_net(&self.refunds, now)?)));
     }
 
     fn pause_until(&self, until: Timestamp) {
