@@ -1,12 +1,14 @@
 use core::convert::Infallible;
+use core::fmt;
+use core::time::Duration;
 
 use super::pause::Pause;
 use super::reservation::Undo;
 use crate::config_error::ConfigError;
 use crate::denied::Denied;
 use crate::limit::{Feedback, Limit, Receipt, Settle, use_clock};
-use crate::rule::{Edges, MAX_PERMITS, Tally, Usage, Window};
-use crate::sync::{AtomicBool, AtomicU64, AtomicU128, Ordering, const_fn, update_wide};
+use crate::rule::{Counter, MAX_PERMITS, Usage, Window};
+use crate::sync::{AtomicU64, AtomicU128, Ordering, const_fn, update_wide};
 use crate::time::{Clock, SystemClock, Timestamp};
 
 /// A counter that starts again each period. It needs no heap and can be a `static`.
@@ -26,12 +28,10 @@ use crate::time::{Clock, SystemClock, Timestamp};
 ///
 /// When not to use it: twice the limit can pass around an edge. Where any span of one period must
 /// keep the limit, use `SlidingWindow`.
-#[derive(Debug)]
 pub struct FixedWindow<C = SystemClock> {
-    tally: AtomicU128,
-    /// Relaxed, like `aligned`: they are read after the tally, which orders them.
+    counter: AtomicU128,
+    /// Relaxed: it is read after the counter, so a caller's is as new as the last grant's was.
     limit: AtomicU64,
-    aligned: AtomicBool,
     period: u64,
     pause: Pause,
     clock: C,
@@ -41,25 +41,23 @@ impl FixedWindow {
     const_fn! {
         /// Each window opens at the first request after the last one closed.
         pub fn new(window: Window) -> Self {
-            Self::with_edges(window, false, Timestamp::ZERO)
+            Self::starting(window, Counter::UNALIGNED)
         }
     }
 
     const_fn! {
         /// Windows whose edges are whole periods before and after `boundary`.
         pub fn aligned(window: Window, boundary: Timestamp) -> Self {
-            Self::with_edges(window, true, boundary)
+            Self::starting(window, Counter::aligned(boundary, window.period_nanos()))
         }
     }
 
     const_fn! {
-        fn with_edges(window: Window, aligned: bool, boundary: Timestamp) -> Self {
-            let period = window.period_nanos();
+        fn starting(window: Window, counter: Counter) -> Self {
             Self {
-                tally: AtomicU128::new(Edges { period, aligned }.first(boundary).pack()),
+                counter: AtomicU128::new(counter.pack()),
                 limit: AtomicU64::new(window.limit()),
-                aligned: AtomicBool::new(aligned),
-                period,
+                period: window.period_nanos(),
                 pause: Pause::new(),
                 clock: SystemClock,
             }
@@ -68,8 +66,8 @@ impl FixedWindow {
 
     /// Reads `clock` instead of the system's.
     pub fn with_clock<C: Clock>(self, clock: C) -> FixedWindow<C> {
-        let Self { tally, limit, aligned, period, pause, .. } = self;
-        FixedWindow { tally, limit, aligned, period, pause, clock }
+        let Self { counter, limit, period, pause, .. } = self;
+        FixedWindow { counter, limit, period, pause, clock }
     }
 }
 
@@ -81,12 +79,7 @@ impl<C: Clock> FixedWindow<C> {
 
     /// [`usage`](FixedWindow::usage) at `now`.
     pub fn usage_at(&self, now: Timestamp) -> Usage {
-        let tally = self.peek();
-        if !self.edges().aligned && now.as_nanos() >= tally.closes {
-            // No window is open until the next request.
-            return Tally { used: 0, ..tally }.usage(self.limit(), now);
-        }
-        self.edges().roll(tally, now).usage(self.limit(), now)
+        self.peek().usage(self.limit(), now, self.period)
     }
 
     /// Changes the limit. The count carries over.
@@ -101,15 +94,16 @@ impl<C: Clock> FixedWindow<C> {
 
     /// Moves the edges to whole periods from `boundary`, a time on this limit's clock at which the
     /// other side's window turns over. The open window keeps its count, and closes at the next edge.
+    ///
+    /// That edge may be sooner than the old one, and brings a whole new limit. So realign in the
+    /// middle of a window, where a small correction cannot repeat an edge that has just passed.
     pub fn realign(&self, boundary: Timestamp) {
         self.realign_at(boundary, self.now());
     }
 
-    /// [`realign`](FixedWindow::realign) at `now`.
+    /// [`realign`](FixedWindow::realign) at `now`, which should be no earlier than any grant.
     pub fn realign_at(&self, boundary: Timestamp, now: Timestamp) {
-        let edges = self.edges();
-        self.aligned.store(true, Ordering::Relaxed);
-        self.change(|tally| edges.realign(tally, boundary, now));
+        self.change(|counter| counter.realign(boundary, now, self.period));
     }
 
     #[inline]
@@ -118,24 +112,26 @@ impl<C: Clock> FixedWindow<C> {
     }
 
     #[inline]
-    fn edges(&self) -> Edges {
-        Edges { period: self.period, aligned: self.aligned.load(Ordering::Relaxed) }
-    }
-
-    #[inline]
-    fn peek(&self) -> Tally {
+    fn peek(&self) -> Counter {
         // Relaxed: a peek decides nothing.
-        Tally::unpack(self.tally.load(Ordering::Relaxed))
+        Counter::unpack(self.counter.load(Ordering::Relaxed))
     }
 
     #[inline]
-    fn decide(&self, tally: Tally, n: u64, keep: u64, now: Timestamp) -> Result<Tally, Denied> {
-        self.pause.gate(now, self.edges().roll(tally, now).take(n, keep, self.limit(), now))
+    fn decide(
+        &self,
+        counter: Counter,
+        n: u64,
+        keep: u64,
+        now: Timestamp,
+    ) -> Result<Counter, Denied> {
+        let taken = counter.open(now, self.period).take(n, keep, self.limit(), now);
+        self.pause.gate(now, taken).map(|tally| counter.with(tally))
     }
 
-    fn change(&self, step: impl Fn(Tally) -> Tally) {
+    fn change(&self, step: impl Fn(Counter) -> Counter) {
         let Ok(_) =
-            update_wide::<Infallible>(&self.tally, |word| Ok(step(Tally::unpack(word)).pack()));
+            update_wide::<Infallible>(&self.counter, |word| Ok(step(Counter::unpack(word)).pack()));
     }
 }
 
@@ -153,7 +149,7 @@ impl<C: Clock> Limit for FixedWindow<C> {
     }
 
     fn available_at(&self, now: Timestamp) -> u64 {
-        self.pause.cap(now, self.edges().roll(self.peek(), now).available(self.limit(), now))
+        self.pause.cap(now, self.peek().open(now, self.period).available(self.limit(), now))
     }
 
     #[inline]
@@ -161,39 +157,48 @@ impl<C: Clock> Limit for FixedWindow<C> {
         if n == 0 {
             return Ok(Receipt::default());
         }
-        let step = |word| self.decide(Tally::unpack(word), n, keep, now).map(Tally::pack);
-        update_wide(&self.tally, step).map(Receipt::wide)
+        let step = |word| self.decide(Counter::unpack(word), n, keep, now).map(Counter::pack);
+        update_wide(&self.counter, step).map(Receipt::wide)
     }
 
     fn undo(&self, receipt: Receipt) -> bool {
-        self.tally.undo(receipt)
+        self.counter.undo(receipt)
     }
 }
 
 impl<C: Clock> Settle for FixedWindow<C> {
     fn charge_at(&self, n: u64, now: Timestamp) {
         if n > 0 {
-            self.change(|tally| self.edges().roll(tally, now).charge(n));
+            self.change(|counter| counter.with(counter.open(now, self.period).charge(n)));
         }
     }
 
     fn refund_at(&self, n: u64, now: Timestamp) {
-        self.change(|tally| {
+        self.change(|counter @ Counter { tally, .. }| {
             let is_open = now.as_nanos() < tally.closes && !tally.opened_after(now, self.period);
-            if is_open { tally.refund(n) } else { tally }
+            if is_open { counter.with(tally.refund(n)) } else { counter }
         });
     }
 }
 
 impl<C: Clock> Feedback for FixedWindow<C> {
     fn adopt_used_at(&self, used: u64, now: Timestamp) {
-        self.change(|tally| {
-            let is_news = used > 0 && !tally.opened_after(now, self.period);
-            if is_news { self.edges().roll(tally, now).adopt(used) } else { tally }
+        self.change(|counter| {
+            let is_news = used > 0 && !counter.tally.opened_after(now, self.period);
+            if is_news { counter.with(counter.open(now, self.period).adopt(used)) } else { counter }
         });
     }
 
     fn pause_until(&self, until: Timestamp) {
         self.pause.extend(until);
+    }
+}
+
+impl<C> fmt::Debug for FixedWindow<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FixedWindow")
+            .field("limit", &self.limit)
+            .field("period", &Duration::from_nanos(self.period))
+            .finish_non_exhaustive()
     }
 }

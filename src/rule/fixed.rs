@@ -1,6 +1,6 @@
 //! Counting in fixed windows.
 
-use super::{Usage, check_request, join, split};
+use super::{MAX_SPAN, Usage, check_request, join, split};
 use crate::denied::{Denied, Reason};
 use crate::time::Timestamp;
 
@@ -53,50 +53,73 @@ impl Tally {
     pub(crate) fn opened_after(self, now: Timestamp, period: u64) -> bool {
         now.as_nanos().saturating_add(period) < self.closes
     }
+}
+
+/// A tally and how its window gives way to the next, in one word so that they change together.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Counter {
+    pub(crate) tally: Tally,
+    /// If so, edges are whole periods apart. If not, a window opens at its first request.
+    aligned: bool,
+}
+
+/// No window closes this late: the horizon and the longest period add up to less.
+const ALIGNED_BIT: u64 = 1 << 63;
+const _: () = assert!(Timestamp::HORIZON.as_nanos() + (MAX_SPAN.as_nanos() as u64) < ALIGNED_BIT);
+
+impl Counter {
+    /// No window is open, and the first request opens one.
+    pub(crate) const UNALIGNED: Self = Self { tally: Tally { closes: 0, used: 0 }, aligned: false };
+
+    /// An empty window that closes at the first of the edges through `boundary`.
+    pub(crate) const fn aligned(boundary: Timestamp, period: u64) -> Self {
+        Self { tally: Tally { closes: boundary.as_nanos() % period, used: 0 }, aligned: true }
+    }
+
+    #[inline]
+    pub(crate) fn with(self, tally: Tally) -> Self {
+        Self { tally, ..self }
+    }
+
+    /// The window that counts a call at `now`: the open one, unless that has closed.
+    #[inline]
+    pub(crate) fn open(self, now: Timestamp, period: u64) -> Tally {
+        let now = now.min(Timestamp::HORIZON).as_nanos();
+        if now < self.tally.closes {
+            return self.tally;
+        }
+        let elapsed = if self.aligned { (now - self.tally.closes) % period } else { 0 };
+        Tally { closes: now - elapsed + period, used: 0 }
+    }
+
+    pub(crate) fn usage(self, limit: u64, now: Timestamp, period: u64) -> Usage {
+        if !self.aligned && now.as_nanos() >= self.tally.closes {
+            // No window is open until the next request.
+            return Tally { used: 0, ..self.tally }.usage(limit, now);
+        }
+        self.open(now, period).usage(limit, now)
+    }
+
+    /// Keeps the count, and closes at the next of the edges through `boundary`.
+    pub(crate) fn realign(self, boundary: Timestamp, now: Timestamp, period: u64) -> Self {
+        let open = self.open(now, period);
+        // A stale `now` must not pick an edge from before the open window began.
+        let now = now.max(Timestamp::from_nanos(open.closes.saturating_sub(period)));
+        let moved = Self::aligned(boundary, period);
+        moved.with(Tally { used: open.used, ..moved.open(now, period) })
+    }
 
     #[inline]
     pub(crate) const fn pack(self) -> u128 {
-        join(self.closes, self.used)
+        join(self.tally.closes | if self.aligned { ALIGNED_BIT } else { 0 }, self.tally.used)
     }
 
     #[inline]
     pub(crate) const fn unpack(word: u128) -> Self {
-        let (closes, used) = split(word);
-        Self { closes, used }
-    }
-}
-
-/// Where one window gives way to the next.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Edges {
-    pub(crate) period: u64,
-    /// If so, edges are whole periods apart. If not, a window opens at its first request.
-    pub(crate) aligned: bool,
-}
-
-impl Edges {
-    /// The window that counts a call at `now`: the open one, unless that has closed.
-    #[inline]
-    pub(crate) fn roll(self, tally: Tally, now: Timestamp) -> Tally {
-        let now = now.min(Timestamp::HORIZON).as_nanos();
-        if now < tally.closes {
-            return tally;
+        let (high, used) = split(word);
+        Self {
+            tally: Tally { closes: high & !ALIGNED_BIT, used },
+            aligned: high & ALIGNED_BIT != 0,
         }
-        let elapsed = if self.aligned { (now - tally.closes) % self.period } else { 0 };
-        Tally { closes: now - elapsed + self.period, used: 0 }
-    }
-
-    /// An empty window that closes at the first of the edges through `boundary`.
-    pub(crate) const fn first(self, boundary: Timestamp) -> Tally {
-        Tally { closes: boundary.as_nanos() % self.period, used: 0 }
-    }
-
-    /// Keeps the count, and closes at the next of the edges through `boundary`.
-    pub(crate) fn realign(self, tally: Tally, boundary: Timestamp, now: Timestamp) -> Tally {
-        let open = self.roll(tally, now);
-        // A stale `now` must not pick an edge from before the open window began.
-        let now = now.max(Timestamp::from_nanos(open.closes.saturating_sub(self.period)));
-        let next = Self { aligned: true, ..self }.roll(self.first(boundary), now);
-        Tally { closes: next.closes, used: open.used }
     }
 }
