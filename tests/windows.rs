@@ -233,6 +233,16 @@ fn an_undo_gives_back_its_own_take_and_no_later_one() {
 }
 
 #[test]
+fn an_undo_declines_once_a_refund_has_freed_its_permits() {
+    let sliding = SlidingWindow::new(window(2, 10));
+    let receipt = sliding.take_at(1, 0, T0).unwrap();
+    sliding.refund_at(1, T0);
+    assert_eq!(flood(&sliding, T0), 2);
+    assert!(!sliding.undo(receipt));
+    assert_eq!(sliding.available_at(T0), 0);
+}
+
+#[test]
 fn the_venues_count_holds_a_request_until_the_next_minute() {
     let weight = FixedWindow::aligned(window(6_000, 60), T0);
     weight.try_acquire_at(50, at_secs(20)).unwrap();

@@ -7,7 +7,7 @@ use super::reservation::Undo;
 use crate::config_error::ConfigError;
 use crate::denied::Denied;
 use crate::limit::{Feedback, Limit, Receipt, Settle, use_clock};
-use crate::rule::{Counter, MAX_PERMITS, Usage, Window};
+use crate::rule::{Counter, MAX_PERMITS, Tally, Usage, Window};
 use crate::sync::{AtomicU64, AtomicU128, Ordering, const_fn, update_wide};
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -129,6 +129,10 @@ impl<C: Clock> FixedWindow<C> {
         self.pause.gate(now, taken).map(|tally| counter.with(tally))
     }
 
+    fn correct(&self, step: impl Fn(Counter) -> Tally) {
+        self.change(|counter| counter.with(step(counter)));
+    }
+
     fn change(&self, step: impl Fn(Counter) -> Counter) {
         let Ok(_) =
             update_wide::<Infallible>(&self.counter, |word| Ok(step(Counter::unpack(word)).pack()));
@@ -169,23 +173,23 @@ impl<C: Clock> Limit for FixedWindow<C> {
 impl<C: Clock> Settle for FixedWindow<C> {
     fn charge_at(&self, n: u64, now: Timestamp) {
         if n > 0 {
-            self.change(|counter| counter.with(counter.open(now, self.period).charge(n)));
+            self.correct(|counter| counter.open(now, self.period).charge(n));
         }
     }
 
     fn refund_at(&self, n: u64, now: Timestamp) {
-        self.change(|counter @ Counter { tally, .. }| {
+        self.correct(|Counter { tally, .. }| {
             let is_open = now.as_nanos() < tally.closes && !tally.opened_after(now, self.period);
-            if is_open { counter.with(tally.refund(n)) } else { counter }
+            if is_open { tally.refund(n) } else { tally }
         });
     }
 }
 
 impl<C: Clock> Feedback for FixedWindow<C> {
     fn adopt_used_at(&self, used: u64, now: Timestamp) {
-        self.change(|counter| {
+        self.correct(|counter| {
             let is_news = used > 0 && !counter.tally.opened_after(now, self.period);
-            if is_news { counter.with(counter.open(now, self.period).adopt(used)) } else { counter }
+            if is_news { counter.open(now, self.period).adopt(used) } else { counter.tally }
         });
     }
 

@@ -51,7 +51,10 @@ impl<'a> Calls<'a> {
     fn stamp(&mut self) -> Timestamp {
         match self.script.pick(32) {
             0..=18 => {}
-            19..=25 => self.now = self.now + self.span(),
+            19..=25 => {
+                let span = self.span();
+                self.now += span;
+            }
             26..=30 => return self.now - self.span(),
             _ => return self.now + self.span(),
         }
