@@ -13,7 +13,7 @@ use core::time::Duration;
 
 #[cfg(feature = "alloc")]
 pub(crate) use aligned::Aligned;
-pub(crate) use fixed::{Edges, Tally};
+pub(crate) use fixed::{Counter, Tally};
 pub(crate) use gcra::{Ask, Gcra};
 pub use quota::Quota;
 pub(crate) use warm_up::{Ramp, Warmth};
