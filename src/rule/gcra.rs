@@ -46,6 +46,8 @@ impl Ask {
 }
 
 impl Gcra {
+    pub(crate) const WORDS: usize = 7;
+
     pub(crate) const fn new(quota: Quota) -> Self {
         let ticks = Ticks::new(quota);
         Self { ticks, burst: quota.burst(), depth: ticks.cost(quota.burst()) }
@@ -101,14 +103,14 @@ impl Gcra {
     }
 
     /// The rule as plain words, to be published through atomics.
-    pub(crate) const fn to_words(self) -> [u64; 6] {
-        let Ticks { per_nano: [a, b], per_permit: [c, d] } = self.ticks;
-        [a, b, c, d, self.burst, self.depth]
+    pub(crate) const fn to_words(self) -> [u64; Self::WORDS] {
+        let Ticks { per_nano: [a, b], per_permit: [c, d], length } = self.ticks;
+        [a, b, c, d, length, self.burst, self.depth]
     }
 
     #[inline]
-    pub(crate) const fn from_words([a, b, c, d, burst, depth]: [u64; 6]) -> Self {
-        Self { ticks: Ticks { per_nano: [a, b], per_permit: [c, d] }, burst, depth }
+    pub(crate) const fn from_words([a, b, c, d, length, burst, depth]: [u64; Self::WORDS]) -> Self {
+        Self { ticks: Ticks { per_nano: [a, b], per_permit: [c, d], length }, burst, depth }
     }
 }
 

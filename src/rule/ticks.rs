@@ -15,6 +15,8 @@ pub(crate) struct Ticks {
     pub(super) per_nano: [u64; 2],
     /// Ticks in a permit, in the same form. One of the two parts is zero.
     pub(super) per_permit: [u64; 2],
+    /// Nanoseconds in a tick, in units of 2⁻⁶⁴, rounded down. It spares each refusal a division.
+    pub(super) length: u64,
 }
 
 impl Ticks {
@@ -40,7 +42,9 @@ impl Ticks {
     }
 
     const fn dividing(ticks: u128, nanos: u128, cost: u128, permits: u128) -> Self {
-        Self { per_nano: fixed_point(ticks, nanos), per_permit: fixed_point(cost, permits) }
+        let per_nano = fixed_point(ticks, nanos);
+        let length = (u128::MAX / join(per_nano[0], per_nano[1])) as u64;
+        Self { per_nano, per_permit: fixed_point(cost, permits), length }
     }
 
     /// Whether a nanosecond is a whole number of ticks.
@@ -64,10 +68,11 @@ impl Ticks {
     /// The first time that is at or after `tick`.
     #[inline]
     pub(super) fn time_of(&self, tick: u64) -> Timestamp {
-        Timestamp::from_nanos(match self.per_nano {
-            [1, 0] => tick,
-            [whole, fraction] => divide_up(tick, join(whole, fraction)),
-        })
+        let per_nano = join(self.per_nano[0], self.per_nano[1]);
+        // Both roundings are down, and together less than two nanoseconds.
+        let estimate = split(u128::from(tick) * u128::from(self.length)).0;
+        let missing = join(tick, 0) - u128::from(estimate) * per_nano;
+        Timestamp::from_nanos(estimate + u64::from(missing > 0) + u64::from(missing > per_nano))
     }
 
     /// The ticks that `n` permits cost, rounded up. `n` must be within the burst.
@@ -114,8 +119,22 @@ const fn fixed_point(numerator: u128, denominator: u128) -> [u64; 2] {
     [(numerator / denominator) as u64, fraction as u64]
 }
 
-/// Out of line, to keep the division out of the callers' hot loops.
-#[inline(never)]
-fn divide_up(tick: u64, per_nano: u128) -> u64 {
-    join(tick, 0).div_ceil(per_nano) as u64
+#[cfg(all(test, not(penstock_loom)))]
+mod tests {
+    use core::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_time_of_a_tick_is_what_a_division_gives() {
+        for permits in [1, 3, 7, 999_999_937, 2_000_000_000, 3_999_999_999, 5_000_000_001] {
+            let ticks = Ticks::new(Quota::new(permits, Duration::from_secs(1)).unwrap());
+            let per_nano = join(ticks.per_nano[0], ticks.per_nano[1]);
+            let scattered = (0..20_000).map(|i: u64| i.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+            for tick in scattered.chain(0..100).chain(u64::MAX - 100..=u64::MAX) {
+                let divided = join(tick, 0).div_ceil(per_nano);
+                assert_eq!(u128::from(ticks.time_of(tick).as_nanos()), divided, "{permits} {tick}");
+            }
+        }
+    }
 }

@@ -13,7 +13,7 @@ pub(super) struct Shelf([Place; PLACES as usize]);
 /// Relaxed throughout: the fences, and the word that names the place, order every access.
 struct Place {
     generation: AtomicU64,
-    words: [AtomicU64; 6],
+    words: [AtomicU64; Gcra::WORDS],
 }
 
 impl Shelf {
