@@ -334,6 +334,7 @@ mod crowding {
         let key = table.key(&0);
         key.charge_at(2, T0);
         assert!(key.undo(key.take_at(1, 0, T0).unwrap()));
+        assert!(table.reserve_at(&0, 1, secs(1), T0).unwrap().cancel());
         assert_eq!(admit(&table, 0..50, T0), 1);
     }
 

@@ -59,6 +59,12 @@ impl<'a> Reservation<'a> {
         Self::new(owner, Receipt::default(), now, now)
     }
 
+    /// For an owner that passes on another's booking: the receipt, and when the permits are due.
+    #[cfg(feature = "alloc")]
+    pub(super) fn into_parts(self) -> (Receipt, Timestamp) {
+        (self.receipt, self.ready_at)
+    }
+
     /// The time from the booking until the permits are due.
     pub const fn delay(&self) -> Duration {
         self.ready_at.saturating_duration_since(self.booked_at)

@@ -6,7 +6,7 @@ use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
 use crate::limit::{Limit, Receipt, Settle};
 use crate::limiter::TokenBucket;
-use crate::limiter::reservation::Undo;
+use crate::limiter::reservation::{Reservation, Undo};
 use crate::rule::{Ask, Forgetful, Gcra, Quota};
 use crate::time::Timestamp;
 
@@ -85,9 +85,9 @@ impl<R: KeyRule> Ledger<R> {
                 Ok((Receipt::placed(print, change), rule.due(change.before, ask.need, now)))
             }
             Err(denied) if denied.reason() != Reason::Crowded => Err(denied),
-            Err(crowded) => self.overflow(crowded, |bucket| {
-                bucket.book(ask, now).map(|booking| (Receipt::default(), booking.ready_at()))
-            }),
+            Err(crowded) => {
+                self.overflow(crowded, |bucket| bucket.book(ask, now).map(Reservation::into_parts))
+            }
         }
     }
 
