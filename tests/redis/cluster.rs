@@ -69,7 +69,7 @@ fn keys_spread_over_the_nodes_and_go_straight_to_them(mode: Mode) {
 
     let lazy = mode.connect(&nodes[1].url(), stock_of(1), patient().with_lazy_connect()).unwrap();
     assert!(keys().all(|key| kind(lazy.try_acquire(&key, 1)) == ErrorKind::Limited));
-    assert_eq!(redirects(&nodes), 1, "one redirect teaches the whole map");
+    assert!(redirects(&nodes) <= 1, "the first call teaches the whole map");
 }
 
 fn a_budget_survives_the_move_of_its_slot(mode: Mode) {

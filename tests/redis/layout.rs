@@ -102,7 +102,8 @@ fn no_key_is_left_without_an_expiry() {
         let limiter = RedisLimiter::connect_with(&server.url(), "a", rule, patient()).unwrap();
         limiter.try_acquire("k", 1).unwrap();
         let left: u64 = server.run(&format!("PTTL penstock:1:{stored_name}:a:k"));
-        assert!((3_500_000..=3_600_001).contains(&left), "{stored_name}: {left}");
+        let life = if stored_name == "fixed" { 7_200_000 } else { 3_600_000 };
+        assert!((life - 100_000..=life + 1).contains(&left), "{stored_name}: {left}");
     }
     assert_eq!(server.run::<u64>("DBSIZE"), 3);
 

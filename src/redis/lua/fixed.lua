@@ -22,16 +22,12 @@ if now < closes then
 end
 
 local last_closes = closes
-opens = now
-if phase >= 0 then
-  opens = now - math.fmod(now + period - phase, period)
-  -- Nodes may disagree on the edges. The record stays a period longer, so that one with other
-  -- edges sees it, and makes its own first window long instead of short.
-  keep = math.max(keep, period)
-end
+opens = phase < 0 and now or now - math.fmod(now + period - phase, period)
 closes = opens + period
+-- Nodes may disagree on the edges. A record stays a period longer, so that one with other edges
+-- sees it, and makes its own first window long instead of short.
 if opens < last_closes then opens, closes = last_closes, closes + period end
-ends = math.max(ends, closes + keep)
+ends = math.max(ends, closes + math.max(keep, period))
 
 local ended = search(0, redis.call('LLEN', key), function(index)
   return read(redis.call('LINDEX', key, index)) > now
