@@ -1,4 +1,53 @@
-//! The lock-free rate limiter for hot paths.
+//! The lock-free rate limiter for hot paths: game servers, trading gateways, per-core pipelines.
+//!
+//! ```
+//! use penstock::{Limit, Quota, TokenBucket};
+//!
+//! static ORDERS: TokenBucket = TokenBucket::new(Quota::per_second(100).with_burst(20));
+//!
+//! match ORDERS.try_acquire(1) {
+//!     Ok(()) => println!("sent"),
+//!     Err(denied) => println!("come back in {:?}", denied.retry_after()),
+//! }
+//! ```
+//!
+//! A [`Quota`] or a [`Window`] is the rule, a limiter applies it, and the [`Limit`] trait has the
+//! calls: import it. Tuples of limits are limits too, and take from all or from none.
+//!
+//! | for | use |
+//! | --- | --- |
+//! | a steady rate with bursts | [`TokenBucket`] |
+//! | the same from many cores | [`Sharded`], [`Local`] |
+//! | a quota that changes, or a cold start | [`Adjustable`], [`WarmUp`] |
+//! | a count that someone else keeps | [`FixedWindow`], [`SlidingWindow`], with [`Feedback`] and [`Headroom`] |
+//! | a limit for each visitor | [`Keyed`], [`KeyedWindow`], [`LimitReq`], with [`IpKey`] |
+//! | holding the excess back | [`queue`] |
+//! | a cap on work in flight | [`Bulkhead`] |
+//!
+//! # Promises
+//! 1. **Never too many.** With rate r and burst B, any span t holds at most B + r·t permits,
+//!    whatever the threads do and in whatever order the timestamps come.
+//! 2. **Never too few.** A saturating caller gets the rate to 1 ppm, and a lone caller that comes
+//!    back after [`Denied::retry_after`] succeeds.
+//! 3. **A `try_` call never waits**, locks, allocates or panics.
+//! 4. **Memory is fixed** at construction.
+//! 5. **Time can be yours.** Each call that reads the clock has an `_at` twin that takes a
+//!    [`Timestamp`]: a game tick, a packet's stamp, a replay.
+//!
+//! Where a type keeps less than this, its page says what.
+//!
+//! # Features
+//! | feature | adds |
+//! | --- | --- |
+//! | `std` (default) | the real clocks, blocking waits, [`Sharded`] |
+//! | `alloc` | without `std`: the keyed limiters, [`SlidingWindow`], the [`queue`] |
+//! | `tokio` | `Fair`, and async calls on the queue and the bulkhead |
+//! | `tower`, `axum`, `tonic` | the `tower` module: `limit_req` for a service |
+//! | `parse`, `serde` | quotas and windows from text |
+//! | `metrics` | `Counted` |
+//! | `redis` | the `redis` module: one limit across machines |
+//!
+//! The manual is in the `docs` folder of the package.
 
 #![no_std]
 
@@ -50,18 +99,30 @@ pub use time::{ManualClock, PreciseClock, StdClock};
 #[cfg(feature = "tokio")]
 pub use wait::{Fair, PacedSink, PacedSinkError, PacedStream, Rejected, TokioClock};
 
-#[cfg(all(doctest, feature = "serde"))]
-#[doc = include_str!("../docs/configuration.md")]
-struct ConfigurationDocs;
-#[cfg(all(doctest, feature = "metrics"))]
-#[doc = include_str!("../docs/metrics.md")]
-struct MetricsDocs;
-#[cfg(all(doctest, feature = "redis"))]
-#[doc = include_str!("../docs/redis.md")]
-struct RedisDocs;
-#[cfg(all(doctest, feature = "tokio"))]
-#[doc = include_str!("../docs/async.md")]
-struct AsyncDocs;
-#[cfg(all(doctest, feature = "axum", feature = "tonic"))]
-#[doc = include_str!("../docs/tower.md")]
-struct TowerDocs;
+/// Compiles and runs every Rust snippet of the manual.
+#[cfg(all(doctest, feature = "std"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/choosing.md")]
+    struct Choosing;
+    #[doc = include_str!("../docs/migrating.md")]
+    struct Migrating;
+    #[doc = include_str!("../docs/trading-gateway.md")]
+    struct TradingGateway;
+    #[cfg(feature = "tokio")]
+    #[doc = include_str!("../docs/async.md")]
+    struct Async;
+    #[cfg(all(feature = "axum", feature = "tonic"))]
+    #[doc = include_str!("../docs/tower.md")]
+    struct Tower;
+    #[cfg(feature = "serde")]
+    #[doc = include_str!("../docs/configuration.md")]
+    struct Configuration;
+    #[cfg(feature = "metrics")]
+    #[doc = include_str!("../docs/metrics.md")]
+    struct Metrics;
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
+}
