@@ -12,6 +12,8 @@ mod signal;
 mod spin_lock;
 #[cfg(feature = "std")]
 mod stripes;
+#[cfg(feature = "tokio")]
+mod turnstile;
 mod update;
 
 pub(crate) use core::sync::atomic::Ordering;
@@ -21,6 +23,8 @@ pub(crate) use signal::{Signal, this_thread};
 pub(crate) use spin_lock::SpinLock;
 #[cfg(feature = "std")]
 pub(crate) use stripes::{Stripes, move_on};
+#[cfg(feature = "tokio")]
+pub(crate) use turnstile::Turnstile;
 pub(crate) use update::{Backoff, Change, update, update_wide};
 
 /// Without `std` nobody can wait, so there is nobody to wake.

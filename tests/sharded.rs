@@ -269,7 +269,7 @@ fn a_lease_is_refused_past_the_horizon() {
 fn charges_and_refunds_go_to_the_shared_bucket() {
     let limit = Sharded::new(SMALL, 1);
     limit.try_acquire_at(1, T0).unwrap();
-    limit.charge_at(100, T0);
+    limit.charge_at(200, T0);
     assert_eq!(flood(&limit, T0), 4, "the lease stays spendable");
     limit.refund_at(u64::MAX, T0);
     assert_eq!(flood(&limit, T0), 112);

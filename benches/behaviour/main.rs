@@ -7,6 +7,9 @@ mod overload;
 mod tail;
 mod wake;
 
+/// Prints a table, from a run that is shorter by the given factor.
+type Report = fn(u64);
+
 fn main() {
     penstock::SystemClock::init();
     // As in criterion, `--test` asks for a smoke test, and a bare word picks what runs.
@@ -14,7 +17,7 @@ fn main() {
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let shrink = if has("--bench") && !has("--test") { 1 } else { 100 };
     let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
-    let reports: [(&str, fn(u64)); 4] = [
+    let reports: [(&str, Report); 4] = [
         ("tail", tail::report),
         ("overload", overload::report),
         ("wake", wake::report),

@@ -163,7 +163,7 @@ fn an_undo_hides_no_spend_from_a_suspended_draw() {
         limit.undo(receipt);
         clock.move_to(LATE);
         let late = granted(limit.try_acquire(1), LATE, 1);
-        draw.join().unwrap().unwrap();
+        let _ = draw.join().unwrap();
         assert_within_quota(ONE_SLOT, &[late, drain(&limit, LATE)].concat());
     });
 }

@@ -17,7 +17,7 @@ pub(super) struct Shared {
     /// For the senders of the plain lane and of the urgent one.
     pub(super) on_room: [Arc<Signal>; 2],
     #[cfg(feature = "tokio")]
-    pub(super) sending_tasks: [crate::wait::Turnstile; 2],
+    pub(super) sending_tasks: [crate::sync::Turnstile; 2],
 }
 
 // Unless marked, accesses are Relaxed: no flag publishes memory, and for waiters the fences in

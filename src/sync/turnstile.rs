@@ -7,7 +7,7 @@ use core::task::Poll;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::coop::unconstrained;
 
-use crate::sync::Signal;
+use super::Signal;
 
 /// The mutex guards no data, so its owner is as safe to unwind through as it is without it.
 #[derive(Default)]
@@ -16,9 +16,8 @@ pub(crate) struct Turnstile(AssertUnwindSafe<Mutex<()>>);
 impl Turnstile {
     /// Waits to be first, in the order of first polls. Dropping the future or the turn moves the
     /// line on.
-    pub(super) async fn turn(&self) -> MutexGuard<'_, ()> {
-        // In older tokio, such as 1.44, a task that has spent its budget would yield before it
-        // joins, and be overtaken.
+    pub(crate) async fn turn(&self) -> MutexGuard<'_, ()> {
+        // tokio may make a task that has spent its budget yield before it joins, and be overtaken.
         unconstrained(self.0.lock()).await
     }
 

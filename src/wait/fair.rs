@@ -3,10 +3,10 @@ use core::fmt;
 use tokio::sync::Semaphore;
 
 use super::attempt::{Attempt, attempt, doze};
-use super::turnstile::Turnstile;
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 use crate::limit::Limit;
+use crate::sync::Turnstile;
 
 /// Async waiting on any [`Limit`]: first come, first served, with a bound on waiters.
 ///

@@ -6,11 +6,9 @@ mod clock;
 mod fair;
 mod sink;
 mod stream;
-mod turnstile;
 
 pub(crate) use attempt::doze;
 pub use clock::TokioClock;
 pub use fair::Fair;
 pub use sink::{PacedSink, PacedSinkError};
 pub use stream::{PacedStream, Rejected};
-pub(crate) use turnstile::Turnstile;

@@ -14,7 +14,7 @@ pub(crate) struct Places {
     pub(super) max_waiters: u64,
     pub(crate) on_leave: Signal,
     #[cfg(feature = "tokio")]
-    pub(crate) tasks: crate::wait::Turnstile,
+    pub(crate) tasks: crate::sync::Turnstile,
 }
 
 #[inline]
