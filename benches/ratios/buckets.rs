@@ -34,15 +34,10 @@ pub fn admitting(suite: &mut Suite) {
             sharing(threads, path, cached, |cached| cached.check().is_ok()),
         );
 
-        let bucket = &CachePadded::new(TokenBucket::new(GENEROUS));
-        let with_own_time = || {
-            let mut nanos = Timestamp::now().as_nanos();
-            move || {
-                nanos += 1;
-                black_box(bucket).try_acquire_at(1, Timestamp::from_nanos(nanos)).is_ok()
-            }
-        };
-        contest.enter("TokenBucket, caller's time", each_thread(threads, path, with_own_time));
+        let bucket = CachePadded::new(TokenBucket::new(GENEROUS));
+        contest.enter("TokenBucket, caller's time", with_own_time(threads, &*bucket));
+        let sharded = Sharded::per_core(BOUNDLESS);
+        contest.enter("Sharded, caller's time", with_own_time(threads, &sharded));
 
         let sharded = Sharded::per_core(BOUNDLESS);
         contest.enter("Sharded", acquiring(threads, path, sharded.clone()));
@@ -52,6 +47,16 @@ pub fn admitting(suite: &mut Suite) {
         };
         contest.enter("Local", each_thread(threads, path, with_own_handle));
     }
+}
+
+fn with_own_time(threads: usize, limit: &(impl Limit + Sync)) -> impl Run {
+    each_thread(threads, Path::Admit, move || {
+        let mut nanos = Timestamp::now().as_nanos();
+        move || {
+            nanos += 1;
+            black_box(limit).try_acquire_at(1, Timestamp::from_nanos(nanos)).is_ok()
+        }
+    })
 }
 
 pub fn refusing(suite: &mut Suite) {

@@ -26,11 +26,13 @@ impl Pause {
     #[inline]
     pub(super) fn gate<T>(&self, now: Timestamp, verdict: Result<T, Denied>) -> Result<T, Denied> {
         let until = self.until();
-        if now >= until {
-            return verdict;
-        }
+        if now >= until { verdict } else { Err(Self::refusal(until, now, verdict.err())) }
+    }
+
+    #[cold]
+    fn refusal(until: Timestamp, now: Timestamp, other: Option<Denied>) -> Denied {
         let paused = Denied::until(Reason::Paused, until, now);
-        Err(verdict.err().map_or(paused, |denied| paused.or_longer(denied)))
+        other.map_or(paused, |denied| paused.or_longer(denied))
     }
 
     /// `available`, unless paused.

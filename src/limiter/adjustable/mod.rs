@@ -168,7 +168,7 @@ impl<C: Clock> Adjustable<C> {
     }
 
     /// A word with the rule that it was written under, and that rule's generation.
-    #[inline]
+    #[inline(always)]
     fn snapshot(&self) -> (Word, Gcra, u64) {
         loop {
             // Acquire, with the setter's Release: the word is at least of this generation.
@@ -190,7 +190,7 @@ impl<C: Clock> Adjustable<C> {
     }
 
     /// Applies `step`, which counts the time up to `now`.
-    #[inline]
+    #[inline(always)]
     fn update<E>(
         &self,
         now: Timestamp,
@@ -248,7 +248,7 @@ impl<C: Clock> Limit for Adjustable<C> {
         self.pause.cap(now, self.past.available(&rule, word.state, now))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
         if n == 0 {
             return Ok(Receipt::default());

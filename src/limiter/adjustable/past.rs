@@ -46,7 +46,7 @@ impl Past {
     }
 
     /// [`Rule::take`], from what is [available](Past::available).
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(
         &self,
         rule: &Gcra,

@@ -50,7 +50,7 @@ impl<R: KeyRule> Ledger<R> {
         self.overflow = Some(TokenBucket::new(quota));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(
         &self,
         print: u64,

@@ -50,10 +50,19 @@ impl Lines {
         prefetch(&self.0[self.scale(print)]);
     }
 
-    /// The slot in the key's first line that shows its fingerprint.
+    /// A slot that shows the key's fingerprint. It can miss one, and is quickest for the first line.
     #[inline]
-    pub(super) fn at_home(&self, print: u64) -> Option<&Slot> {
-        self.0[self.scale(print)].showing(print)
+    pub(super) fn glance(&self, print: u64) -> Option<&Slot> {
+        let home = &self.0[self.scale(print)];
+        home.0.get(home.showing(print).trailing_zeros() as usize).or_else(|| self.away(print))
+    }
+
+    #[inline(never)]
+    fn away(&self, print: u64) -> Option<&Slot> {
+        let [_, others @ ..] = self.choices(print);
+        let showing = others.iter().rev().fold(0, |bits, line| bits << WIDTH | line.showing(print));
+        let at = showing.trailing_zeros() as usize;
+        Some(&others.get(at / WIDTH)?.0[at % WIDTH])
     }
 
     /// Every slot in which the key may live.
@@ -71,12 +80,19 @@ impl Lines {
     /// The first line wins while it has room to spare, so that most calls touch one line. After
     /// that the least loaded wins, which keeps a full table from crowding anyone out.
     pub(super) fn vacancy(&self, print: u64, idle: u64) -> Option<Vacancy<'_>> {
-        let ranked = self.choices(print).into_iter().enumerate().filter_map(|(order, line)| {
-            let (room, vacancy) = line.oldest(idle)?;
+        let mut best = None;
+        for (order, line) in self.choices(print).into_iter().enumerate() {
+            let Some((room, vacancy)) = line.oldest(idle) else { continue };
             let load = if order == 0 && room >= 2 { 0 } else { WIDTH - room };
-            Some(((load, vacancy.word != EMPTY), vacancy))
-        });
-        ranked.min_by_key(|(rank, _)| *rank).map(|(_, vacancy)| vacancy)
+            let rank = (load, vacancy.word != EMPTY);
+            if rank == (0, false) {
+                return Some(vacancy);
+            }
+            if best.as_ref().is_none_or(|(best, _)| rank < *best) {
+                best = Some((rank, vacancy));
+            }
+        }
+        best.map(|(_, vacancy)| vacancy)
     }
 
     /// The least state among the key's candidates, which is the first to become idle.
@@ -86,12 +102,10 @@ impl Lines {
 }
 
 impl Line {
-    /// Without a branch for each slot: which one matches cannot be predicted.
+    /// A bit for each slot that matches. It takes no branch, since none could be predicted.
     #[inline]
-    fn showing(&self, print: u64) -> Option<&Slot> {
-        let matches =
-            self.0.iter().enumerate().map(|(at, slot)| u32::from(slot.plainly_shows(print)) << at);
-        self.0.get(matches.sum::<u32>().trailing_zeros() as usize)
+    fn showing(&self, print: u64) -> u32 {
+        self.0.iter().enumerate().map(|(at, slot)| u32::from(slot.plainly_shows(print)) << at).sum()
     }
 
     /// How many slots can be taken, and the one that has been unused for longest.

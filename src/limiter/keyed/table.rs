@@ -39,14 +39,14 @@ impl<R: Forgetful> Table<R> {
     }
 
     /// Raises the key's state to `step(state)`, and gives the key a slot if it has none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn raise(
         &self,
         print: u64,
         now: Timestamp,
         step: impl Fn(u64) -> Result<u64, Denied>,
     ) -> Result<Change<u64>, Denied> {
-        if let Some(slot) = self.lines.at_home(print)
+        if let Some(slot) = self.lines.glance(print)
             && let Some(before) = slot.state_of(print)
         {
             let after = step(before)?;

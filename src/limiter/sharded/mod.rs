@@ -121,7 +121,6 @@ impl<C: Clock> Sharded<C> {
         if stash.latest() <= now && now <= Timestamp::HORIZON { permits } else { 0 }
     }
 
-    #[cold]
     #[inline(never)]
     fn acquire_slowly(&self, n: u64) -> Result<(), Denied> {
         if n == 0 {
