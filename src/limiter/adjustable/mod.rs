@@ -196,18 +196,39 @@ impl<C: Clock> Adjustable<C> {
         now: Timestamp,
         step: impl Fn(&Gcra, u64) -> Result<u64, E>,
     ) -> Result<Change<u128>, E> {
+        self.attempt(now, &step)?.map_or_else(|| self.retry(now, step), Ok)
+    }
+
+    /// Out of line: around a loop, the rule does not fit in the registers.
+    #[inline(never)]
+    fn retry<E>(
+        &self,
+        now: Timestamp,
+        step: impl Fn(&Gcra, u64) -> Result<u64, E>,
+    ) -> Result<Change<u128>, E> {
         let mut backoff = Backoff::new();
         loop {
-            let (before, rule, generation) = self.snapshot();
-            let reached = before.reaching(now, generation);
-            let after = Word { state: step(&rule, before.state)?, ..reached };
-            // Relaxed: a caller publishes nothing, and a CAS passes on what the setter released.
-            if self.swap(before, after, Ordering::Relaxed) {
-                // An undo must leave the mark where it is.
-                return Ok(Change { before: reached.pack(), after: after.pack() });
-            }
             backoff.pause();
+            if let Some(change) = self.attempt(now, &step)? {
+                return Ok(change);
+            }
         }
+    }
+
+    /// `None` is a lost race.
+    #[inline(always)]
+    fn attempt<E>(
+        &self,
+        now: Timestamp,
+        step: &impl Fn(&Gcra, u64) -> Result<u64, E>,
+    ) -> Result<Option<Change<u128>>, E> {
+        let (before, rule, generation) = self.snapshot();
+        let reached = before.reaching(now, generation);
+        let after = Word { state: step(&rule, before.state)?, ..reached };
+        // An undo must leave the mark where it is.
+        let change = Change { before: reached.pack(), after: after.pack() };
+        // Relaxed: a caller publishes nothing, and a CAS passes on what the setter released.
+        Ok(self.swap(before, after, Ordering::Relaxed).then_some(change))
     }
 
     /// Applies a correction of `n` permits. One stamped before the last change counts at the change.
@@ -253,9 +274,12 @@ impl<C: Clock> Limit for Adjustable<C> {
         if n == 0 {
             return Ok(Receipt::default());
         }
-        let step =
-            |rule: &Gcra, state| self.pause.gate(now, self.past.take(rule, state, n, keep, now));
-        self.update(now, step).map(Receipt::wide)
+        self.update(
+            now,
+            #[inline(always)]
+            move |rule, state| self.pause.gate(now, self.past.take(rule, state, n, keep, now)),
+        )
+        .map(Receipt::wide)
     }
 
     fn undo(&self, receipt: Receipt) -> bool {
