@@ -36,15 +36,20 @@ impl<T> SendWith<'_, T> {
     /// The item comes back if the queue is closed.
     pub fn send(&self, item: T) -> Result<(), SendError<T>> {
         let mut unsent = Some(item);
-        let mut poll = || match self.try_send(unsent.take()?) {
+        let mut poll = || self.offer(&mut unsent);
+        spin_briefly(&mut poll).unwrap_or_else(|| self.sender.on_room().wait_for(poll))
+    }
+
+    /// One try of a send that waits. While the queue is full, the item stays in `unsent`.
+    pub(super) fn offer(&self, unsent: &mut Option<T>) -> Option<Result<(), SendError<T>>> {
+        match self.try_send(unsent.take()?) {
             Ok(()) => Some(Ok(())),
             Err(TrySendError::Closed(item)) => Some(Err(SendError(item))),
             Err(TrySendError::Full(item)) => {
-                unsent = Some(item);
+                *unsent = Some(item);
                 None
             }
-        };
-        spin_briefly(&mut poll).unwrap_or_else(|| self.sender.on_room().wait_for(poll))
+        }
     }
 
     /// See [`Sender::send_timeout`].

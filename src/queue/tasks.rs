@@ -8,7 +8,7 @@ use std::boxed::Box;
 
 use futures_core::Stream;
 
-use super::{Receiver, RecvError, SendError, SendWith, Sender, TryRecvError, TrySendError};
+use super::{Receiver, RecvError, SendError, SendWith, Sender, TryRecvError};
 use crate::limit::Limit;
 use crate::time::Timestamp;
 use crate::wait::doze;
@@ -44,14 +44,7 @@ impl<T> SendWith<'_, T> {
     /// A dropped future has not queued its item, and drops it.
     pub async fn send_async(&self, item: T) -> Result<(), SendError<T>> {
         let mut unsent = Some(item);
-        let mut look = || match self.try_send(unsent.take()?) {
-            Ok(()) => Some(Ok(())),
-            Err(TrySendError::Closed(item)) => Some(Err(SendError(item))),
-            Err(TrySendError::Full(item)) => {
-                unsent = Some(item);
-                None
-            }
-        };
+        let mut look = || self.offer(&mut unsent);
         if let Some(outcome) = look() {
             return outcome;
         }
