@@ -211,8 +211,8 @@ impl<L: Limit> Limit for Counted<L> {
         }
     }
 
-    fn park_until(&self, deadline: Timestamp) {
-        self.limit.park_until(deadline);
+    fn park_on_clock(&self, deadline: Timestamp) {
+        self.limit.park_on_clock(deadline);
     }
 }
 

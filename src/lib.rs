@@ -13,13 +13,14 @@
 //!
 //! A [`Quota`] or a [`Window`] is the rule, a limiter applies it, and the [`Limit`] trait has the
 //! calls: import it. Tuples of limits are limits too, and take from all or from none.
+//! [`Headroom`] keeps some permits back, and [`PerCall`] counts calls beside their weight.
 //!
 //! | for | use |
 //! | --- | --- |
 //! | a steady rate with bursts | [`TokenBucket`] |
 //! | the same from many cores | [`Sharded`], [`Local`] |
 //! | a quota that changes, or a cold start | [`Adjustable`], [`WarmUp`] |
-//! | a count that someone else keeps | [`FixedWindow`], [`SlidingWindow`], with [`Feedback`] and [`Headroom`] |
+//! | a count that someone else keeps | [`FixedWindow`], [`SlidingWindow`], with [`Feedback`] |
 //! | a limit for each visitor | [`Keyed`], [`KeyedWindow`], [`LimitReq`], with [`IpKey`] |
 //! | holding the excess back | [`queue`] |
 //! | a cap on work in flight | [`Bulkhead`] |
@@ -50,6 +51,7 @@
 //! The manual is in the `docs` folder of the package.
 
 #![no_std]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
@@ -82,7 +84,9 @@ pub use config_error::ConfigError;
 pub use counted::{Counted, Counts};
 pub use denied::{Denied, Reason};
 pub use ip_key::IpKey;
-pub use limit::{Feedback, Headroom, Limit, Receipt, Settle, try_acquire_all, try_acquire_all_at};
+pub use limit::{
+    Feedback, Headroom, Limit, PerCall, Receipt, Settle, try_acquire_all, try_acquire_all_at,
+};
 pub use limiter::{Adjustable, Bulkhead, FixedWindow, Guard, Reservation, TokenBucket, WarmUp};
 #[cfg(feature = "alloc")]
 pub use limiter::{

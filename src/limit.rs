@@ -3,6 +3,7 @@
 mod all;
 mod forward;
 mod headroom;
+mod per_call;
 mod settle;
 
 use core::time::Duration;
@@ -10,6 +11,7 @@ use core::time::Duration;
 pub use all::{try_acquire_all, try_acquire_all_at};
 pub(crate) use forward::use_clock;
 pub use headroom::Headroom;
+pub use per_call::PerCall;
 pub use settle::{Feedback, Settle};
 
 use crate::denied::Denied;
@@ -42,7 +44,10 @@ use crate::time::Timestamp;
 ///
 /// # Implementing
 /// Four methods are required. A wrapper should also forward [`take_at`](Limit::take_at),
-/// [`undo`](Limit::undo), [`book_at`](Limit::book_at) and `park_until`.
+/// [`undo`](Limit::undo), [`book_at`](Limit::book_at) and `park_on_clock`.
+#[diagnostic::on_unimplemented(
+    note = "a keyed limiter is a limit through `.key(&key)`, and `Fair` through `.get_ref()`"
+)]
 pub trait Limit {
     /// Reads this limit's clock.
     fn now(&self) -> Timestamp;
@@ -60,9 +65,11 @@ pub trait Limit {
     fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied>;
 
     /// The most permits that one call could take at `now`.
+    #[must_use]
     fn available_at(&self, now: Timestamp) -> u64;
 
     /// Takes as many permits as there are at `now`, up to `n`, and tells how many.
+    #[must_use]
     fn acquire_up_to_at(&self, n: u64, now: Timestamp) -> u64 {
         let mut want = n.min(self.available_at(now));
         while want > 0 && self.try_acquire_at(want, now).is_err() {
@@ -93,12 +100,14 @@ pub trait Limit {
 
     /// The most permits that one call could take.
     #[inline]
+    #[must_use]
     fn available(&self) -> u64 {
         self.available_at(self.now())
     }
 
     /// Takes as many permits as there are, up to `n`, and tells how many.
     #[inline]
+    #[must_use]
     fn acquire_up_to(&self, n: u64) -> u64 {
         self.acquire_up_to_at(n, self.now())
     }
@@ -128,14 +137,14 @@ pub trait Limit {
             match self.book_at(n, deadline.saturating_duration_since(now), now) {
                 Ok(due) => break due,
                 Err(denied) => match denied.retry_after() {
-                    Some(wait) if now + wait <= deadline => self.park_until(now + wait),
+                    Some(wait) if now + wait <= deadline => self.park_on_clock(now + wait),
                     _ => return Err(denied),
                 },
             }
             now = self.now();
         };
         while now < due {
-            self.park_until(due);
+            self.park_on_clock(due);
             now = self.now();
         }
         Ok(())
@@ -174,7 +183,7 @@ pub trait Limit {
 
     /// For waits: [`Clock::park_until`](crate::Clock::park_until) on this limit's clock.
     #[cfg(feature = "std")]
-    fn park_until(&self, deadline: Timestamp) {
+    fn park_on_clock(&self, deadline: Timestamp) {
         crate::time::park_for(deadline.saturating_duration_since(self.now()));
     }
 }

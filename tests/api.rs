@@ -22,7 +22,7 @@ macro_rules! assert_impl {
 
 assert_impl!([Send + Sync + Unpin + Debug + 'static]:
     TokenBucket, Sharded, Local, Adjustable, WarmUp, FixedWindow, SlidingWindow, Headroom<TokenBucket>,
-    Keyed<str>, KeyedWindow<[u8]>, LimitReq<IpKey>, Keyed<Rc<u8>>, KeyHasher,
+    PerCall<TokenBucket>,    Keyed<str>, KeyedWindow<[u8]>, LimitReq<IpKey>, Keyed<Rc<u8>>, KeyHasher,
     Bulkhead, Guard<'static>, OwnedGuard, Reservation<'static>, Receipt,
     Sender<u8>, Receiver<u8, TokenBucket>, SystemClock, StdClock, PreciseClock, ManualClock,
 );
@@ -41,6 +41,25 @@ assert_impl!([Limit]:
 );
 assert_impl!([Settle]: Sharded, Box<dyn Settle>, (TokenBucket, FixedWindow), Headroom<Adjustable>);
 assert_impl!([Feedback]: TokenBucket, Adjustable, FixedWindow, SlidingWindow, Arc<dyn Feedback>);
+assert_impl!([Feedback]: Headroom<&FixedWindow>);
+
+#[cfg(feature = "metrics")]
+assert_impl!([Send + Sync + Debug + 'static]: Counted<TokenBucket>, Counts);
+#[cfg(feature = "parse")]
+assert_impl!([Error + Clone + Send + Sync + 'static]: ParseError);
+#[cfg(feature = "tokio")]
+assert_impl!([Send + Sync + Debug + 'static]:
+    Fair<TokenBucket>, TokioClock, Rejected<u8>, PacedSinkError<u8, Denied>,
+    PacedStream<futures_util::stream::Empty<u8>, TokenBucket>, PacedSink<Vec<u8>, u8, TokenBucket>,
+);
+#[cfg(feature = "tower")]
+assert_impl!([Send + Sync + Clone + Debug + 'static]:
+    penstock::tower::LimitReqLayer, penstock::tower::LimitReqService<()>, penstock::tower::ForwardedFor,
+);
+#[cfg(feature = "redis")]
+assert_impl!([Send + Sync + Debug + 'static]:
+    penstock::redis::Options, penstock::redis::Rule, penstock::redis::Health,
+);
 
 #[test]
 fn a_bucket_fits_a_cache_line_and_owns_no_heap() {

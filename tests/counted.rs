@@ -81,7 +81,7 @@ fn waiters_keep_their_place_in_line() {
     let counted = Counted::new(bucket(1));
     let due = [(); 3].map(|()| counted.book_at(1, Duration::MAX, T0).unwrap());
     assert_eq!(due, [T0, T0 + SECOND, T0 + 2 * SECOND]);
-    counted.park_until(due[2]);
+    counted.park_on_clock(due[2]);
     assert_eq!((counted.now(), counts(&counted)), (due[2], (3, 0, 0)));
 }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use common::*;
 use penstock::{
-    Clock, Denied, Headroom, Limit, ManualClock, Quota, Reason, Settle, Timestamp, TokenBucket,
-    try_acquire_all, try_acquire_all_at,
+    Clock, Denied, Feedback, FixedWindow, Headroom, Limit, ManualClock, PerCall, Quota, Reason,
+    Settle, Timestamp, TokenBucket, Window, try_acquire_all, try_acquire_all_at,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -274,4 +274,38 @@ proptest! {
             }
         });
     }
+}
+
+#[test]
+fn a_per_call_member_counts_calls_beside_their_weight() {
+    let (calls, weight) = (TokenBucket::new(quota(1, 3)), TokenBucket::new(quota(1, 100)));
+    let orders = Headroom::new((PerCall::new(&calls), &weight), 10);
+    assert_eq!(orders.available_at(T0), 90);
+    for n in [0, 40, 20] {
+        orders.try_acquire_at(n, T0).unwrap();
+    }
+    assert_eq!(orders.try_acquire_at(31, T0).unwrap_err().member(), Some(1));
+    assert_eq!(orders.acquire_up_to_at(25, T0), 25);
+    assert_eq!(orders.check_at(1, T0).unwrap_err().member(), Some(0));
+    assert_eq!((orders.available_at(T0), weight.available_at(T0)), (0, 15));
+}
+
+#[test]
+fn a_per_call_view_takes_undoes_and_waits_for_one_permit() {
+    let calls = PerCall::new(TokenBucket::new(quota(1, 2)).with_clock(ManualClock::new()));
+    assert!(calls.undo(calls.take_at(50, 0, T0).unwrap()));
+    calls.try_acquire(50).unwrap();
+    assert_eq!(calls.get_ref().available(), 1);
+    calls.acquire_blocking(50).unwrap();
+    assert_eq!(calls.book_at(50, secs(1), T0), Ok(at_secs(1)));
+}
+
+#[test]
+fn feedback_on_a_headroom_view_reaches_the_whole_limit() {
+    let weight = FixedWindow::new(Window::per_minute(100));
+    let orders = Headroom::new(&weight, 10);
+    orders.adopt_used_at(80, T0);
+    assert_eq!((orders.available_at(T0), weight.available_at(T0)), (10, 20));
+    orders.pause_until(at_secs(1));
+    assert_eq!(weight.available_at(T0), 0);
 }

@@ -479,7 +479,7 @@ mod windows {
     #[test]
     fn edges_fall_at_whole_periods_from_a_boundary_before_or_after() {
         for boundary in [at_ms(300), at_ms(7_300), at_secs(1 << 34) + ms(300)] {
-            let table = counters(1, secs(1)).aligned_to(boundary);
+            let table = counters(1, secs(1)).with_boundary(boundary);
             for (now, wait) in [(0, 300), (300, 1_000), (2_299, 1)] {
                 assert_eq!(flood(&table.key(&0), at_ms(now)), 1);
                 assert_eq!(wait_of(table.try_acquire_at(&0, 1, at_ms(now))), Some(ms(wait)));
@@ -547,7 +547,7 @@ mod windows {
             let limit = (period.as_nanos() as u64).min(10u64.pow(18));
             for boundary in [T0, T0 + NANO, UNIX, Timestamp::from_nanos(u64::MAX)] {
                 for now in [T0, UNIX, Timestamp::HORIZON] {
-                    let table = counters(limit, period).aligned_to(boundary);
+                    let table = counters(limit, period).with_boundary(boundary);
                     let key = table.key(&0);
                     assert_eq!(key.acquire_up_to_at(u64::MAX, now), limit);
                     key.charge_at(u64::MAX, now);

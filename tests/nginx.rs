@@ -91,7 +91,7 @@ fn a_full_zone_rejects_newcomers_or_lets_them_share_the_overflow() {
         assert!((0..accepted).all(|key| zone.decide_at(&key, T0) == Verdict::Go));
         let verdict = zone.decide_at(&accepted, T0);
         assert!(matches!(verdict, Verdict::Reject(denied) if denied.reason() == Reason::Crowded));
-        assert_eq!(zone.get_ref().occupancy_at(T0), 16);
+        assert_eq!(zone.occupancy_at(T0), 16);
     }
 }
 

@@ -78,7 +78,7 @@ fn exercise(limit: &impl Limit) {
     assert!(limit.check(1).is_ok() && limit.available() > 0);
     assert!(limit.try_acquire(1).is_ok() && limit.try_acquire(0).is_ok());
     limit.take_at(1, 1, now).map(|receipt| limit.undo(receipt)).ok();
-    limit.acquire_up_to(3);
+    assert!(limit.acquire_up_to(3) <= 3);
     count_grants(|| limit.try_acquire(1));
     assert!(limit.check(1).is_err() && limit.try_acquire_at(1, T0).is_err());
     assert!(limit.try_acquire(u64::MAX).is_err());
@@ -184,7 +184,7 @@ fn groups_and_views_use_no_heap() {
 #[test]
 fn one_key_uses_no_heap() {
     let buckets = Keyed::<String>::new(SLOW, 16);
-    let windows = KeyedWindow::<IpKey>::new(window(), 16).aligned_to(Timestamp::now());
+    let windows = KeyedWindow::<IpKey>::new(window(), 16).with_boundary(Timestamp::now());
     assert_no_heap(|| {
         exercise_with_feedback(&buckets.key("ada"));
         exercise_with_feedback(&windows.key(&IpKey::new(Ipv6Addr::LOCALHOST.into())));

@@ -189,7 +189,7 @@ async fn layers_can_share_a_zone() {
     let layers = [LimitReqLayer::new(zone.clone()), LimitReqLayer::new(zone.clone())];
     assert_eq!(call(&layers[0], from("192.0.2.1")).await.status(), 200);
     assert_eq!(call(&layers[1], from("192.0.2.1")).await.status(), 429);
-    assert_eq!(zone.get_ref().occupancy(), 1);
+    assert_eq!(zone.occupancy(), 1);
 }
 
 #[tokio::test(start_paused = true)]

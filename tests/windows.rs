@@ -7,7 +7,7 @@ use std::time::Duration;
 use common::*;
 use penstock::{
     Feedback, FixedWindow, Headroom, Limit, ManualClock, Quota, Reason, Settle, SlidingWindow,
-    Timestamp, TokenBucket, Usage, Window,
+    StdClock, Timestamp, TokenBucket, Usage, Window,
 };
 
 const END: Timestamp = Timestamp::from_nanos(u64::MAX);
@@ -344,7 +344,7 @@ fn an_undo_does_not_undo_a_realignment() {
 #[test]
 fn changing_the_limit_keeps_the_count() {
     let fixed = FixedWindow::new(window(5, 10));
-    let sliding = SlidingWindow::with_max_limit(window(5, 10), 8);
+    let sliding = SlidingWindow::new(window(5, 10)).with_max_limit(8);
     let floods = [5, 2, 5, 8, 1, 8].map(|limit| {
         fixed.set_limit(limit).unwrap();
         sliding.set_limit(limit).unwrap();
@@ -412,7 +412,7 @@ fn bad_limits_are_named_and_change_nothing() {
     let too_many = SlidingWindow::try_new(window(10_000_001, 1)).unwrap_err();
     assert_eq!(too_many.to_string(), "limit is 10000001, but must be from 1 to 10000000");
     for max in [0, 4, u64::MAX] {
-        let error = SlidingWindow::try_with_max_limit(window(5, 1), max).unwrap_err();
+        let error = SlidingWindow::new(window(5, 1)).try_with_max_limit(max).unwrap_err();
         assert_eq!(
             error.to_string(),
             format!("largest limit is {max}, but must be from 5 to 10000000")
@@ -456,4 +456,14 @@ fn a_fixed_window_can_be_a_static() {
     };
     assert_eq!(flood(&CALLS, UNIX), 3);
     assert_eq!(format!("{CALLS:?}"), "FixedWindow { limit: 3, period: 1s, .. }");
+}
+
+#[test]
+fn windows_of_common_periods_are_constants() {
+    const WINDOWS: [Window; 3] =
+        [Window::per_second(5), Window::per_minute(5), Window::per_hour(5)];
+    static CALLS: FixedWindow<StdClock> = FixedWindow::new(WINDOWS[1]).with_clock(StdClock);
+    assert_eq!(WINDOWS, [1, 60, 3_600].map(|seconds| window(5, seconds)));
+    assert_eq!(CALLS.usage_at(T0).limit(), 5);
+    assert!(std::panic::catch_unwind(|| Window::per_second(0)).is_err());
 }

@@ -114,9 +114,9 @@ macro_rules! list {
             }
 
             #[cfg(feature = "std")]
-            fn park_until(&self, deadline: Timestamp) {
+            fn park_on_clock(&self, deadline: Timestamp) {
                 match self.first() {
-                    Some(first) => first.park_until(deadline),
+                    Some(first) => first.park_on_clock(deadline),
                     None => SystemClock.park_until(deadline),
                 }
             }
@@ -187,8 +187,8 @@ macro_rules! tuple {
             }
 
             #[cfg(feature = "std")]
-            fn park_until(&self, deadline: Timestamp) {
-                self.0.park_until(deadline);
+            fn park_on_clock(&self, deadline: Timestamp) {
+                self.0.park_on_clock(deadline);
             }
         }
 

@@ -6,7 +6,7 @@ use super::{Feedback, Limit, Receipt, Settle};
 use crate::denied::Denied;
 use crate::time::Timestamp;
 
-/// Writes `Limit::now` and `Limit::park_until` for a type with a `clock` field.
+/// Writes `Limit::now` and `Limit::park_on_clock` for a type with a `clock` field.
 macro_rules! use_clock {
     () => {
         #[inline]
@@ -15,7 +15,7 @@ macro_rules! use_clock {
         }
 
         #[cfg(feature = "std")]
-        fn park_until(&self, deadline: $crate::time::Timestamp) {
+        fn park_on_clock(&self, deadline: $crate::time::Timestamp) {
             self.clock.park_until(deadline);
         }
     };
@@ -49,7 +49,7 @@ macro_rules! forward_through {
                 fn undo(receipt: Receipt) -> bool;
                 fn book_at(n: u64, max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied>;
                 #[cfg(feature = "std")]
-                fn park_until(deadline: Timestamp);
+                fn park_on_clock(deadline: Timestamp);
                 #[cfg(feature = "std")]
                 fn acquire_blocking(n: u64) -> Result<(), Denied>;
                 #[cfg(feature = "std")]

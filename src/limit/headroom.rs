@@ -1,4 +1,4 @@
-use super::{Limit, Receipt, Settle, with_kept};
+use super::{Feedback, Limit, Receipt, Settle, with_kept};
 use crate::denied::Denied;
 use crate::time::Timestamp;
 
@@ -62,8 +62,8 @@ impl<L: Limit> Limit for Headroom<L> {
     }
 
     #[cfg(feature = "std")]
-    fn park_until(&self, deadline: Timestamp) {
-        self.limit.park_until(deadline);
+    fn park_on_clock(&self, deadline: Timestamp) {
+        self.limit.park_on_clock(deadline);
     }
 }
 
@@ -74,5 +74,15 @@ impl<L: Settle> Settle for Headroom<L> {
 
     fn refund_at(&self, n: u64, now: Timestamp) {
         self.limit.refund_at(n, now);
+    }
+}
+
+impl<L: Feedback> Feedback for Headroom<L> {
+    fn adopt_used_at(&self, used: u64, now: Timestamp) {
+        self.limit.adopt_used_at(used, now);
+    }
+
+    fn pause_until(&self, until: Timestamp) {
+        self.limit.pause_until(until);
     }
 }

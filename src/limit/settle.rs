@@ -34,6 +34,8 @@ pub trait Settle: Limit {
 
 /// A limit that can follow what the other side says, such as a venue or an HTTP API.
 ///
+/// A group is not one, since each member has its own count. Pausing any member pauses the group.
+///
 /// ```
 /// use std::time::Duration;
 /// use penstock::{Feedback, FixedWindow, Limit, Timestamp, Window};

@@ -64,10 +64,12 @@ impl FixedWindow {
         }
     }
 
-    /// Reads `clock` instead of the system's.
-    pub fn with_clock<C: Clock>(self, clock: C) -> FixedWindow<C> {
-        let Self { counter, limit, period, pause, .. } = self;
-        FixedWindow { counter, limit, period, pause, clock }
+    const_fn! {
+        /// Reads `clock` instead of the system's.
+        pub fn with_clock<C: Clock>(self, clock: C) -> FixedWindow<C> {
+            let Self { counter, limit, period, pause, .. } = self;
+            FixedWindow { counter, limit, period, pause, clock }
+        }
     }
 }
 

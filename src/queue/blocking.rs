@@ -124,7 +124,7 @@ impl<T, L: Limit> Receiver<T, L> {
             let _listener = shared.on_priority.listen(&this_thread());
             let overtaken = self.has_urgent_item() != had_urgent_item;
             if now < wake_at && !overtaken && self.before_deadlines(wake_at) == wake_at {
-                self.limit().park_until(wake_at);
+                self.limit().park_on_clock(wake_at);
             }
         }
         outcome
@@ -134,7 +134,7 @@ impl<T, L: Limit> Receiver<T, L> {
         let shared = self.shared.clone();
         let _listener = shared.on_item.listen(&this_thread());
         if !self.has_news() {
-            self.limit().park_until(deadline);
+            self.limit().park_on_clock(deadline);
         }
     }
 

@@ -83,7 +83,8 @@ pub fn try_bounded<T, L: Limit>(
 
 /// [`bounded`] with a second lane, whose items go first and have their own capacity.
 ///
-/// It returns the plain sender, the urgent sender and the receiver. Both lanes share the limit.
+/// It returns the plain sender, the urgent sender and the receiver. Both lanes share the limit,
+/// so an urgent item cannot use what a [`Headroom`](crate::Headroom) in that limit keeps back.
 ///
 /// # Panics
 /// If either capacity is zero or above 16,777,216.

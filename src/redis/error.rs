@@ -27,7 +27,7 @@ pub enum ErrorKind {
     /// The request was sent and no reply came. Its permits may have been taken.
     OutcomeUnknown,
     /// The server turned the client away, as for a wrong password or a missing permission.
-    Rejected,
+    TurnedAway,
     /// The key holds a value that this limiter did not write. It was left as it is.
     ForeignValue,
     /// A URL, name, key, rule or option is malformed or out of range.
@@ -66,8 +66,8 @@ impl Error {
 
     /// Whether the store failed as a whole, so that the user's policy decides.
     pub(super) fn is_outage(&self) -> bool {
-        use ErrorKind::{OutcomeUnknown, Rejected, Unavailable};
-        matches!(self.kind(), Unavailable | OutcomeUnknown | Rejected)
+        use ErrorKind::{OutcomeUnknown, TurnedAway, Unavailable};
+        matches!(self.kind(), Unavailable | OutcomeUnknown | TurnedAway)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::time::saturating_nanos;
 ///
 /// The rate is at most 10¹² a second and the period at most 100 years. The burst is at most 10¹⁸,
 /// and no more than the rate refills in 100 years. Two quotas are equal when their permits, periods
-/// and bursts are.
+/// and bursts are. With the `parse` feature, it can be read from text such as `100/s burst 20`.
 ///
 /// ```
 /// use std::time::Duration;

@@ -6,7 +6,19 @@ use crate::time::saturating_nanos;
 
 /// The rule of a counter: at most `limit` permits in a `period`.
 ///
-/// The limit is at most 10¹⁸ and the period at most 100 years.
+/// The limit is at most 10¹⁸ and the period at most 100 years. With the `parse` feature, it can be
+/// read from text such as `50/10s`.
+///
+/// ```
+/// use std::time::Duration;
+/// use penstock::{FixedWindow, Window};
+///
+/// static WEIGHT: FixedWindow = FixedWindow::new(Window::per_minute(6_000));
+/// const ORDERS: Window = match Window::new(100, Duration::from_secs(10)) {
+///     Ok(window) => window,
+///     Err(_) => panic!("out of range"),
+/// };
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     limit: u64,
@@ -24,6 +36,33 @@ impl Window {
         Ok(Self { limit, period_nanos: saturating_nanos(period) })
     }
 
+    /// At most `limit` permits in a second.
+    ///
+    /// # Panics
+    /// If `limit` is zero or out of range; in a `const`, at compile time. [`Window::new`] does not.
+    #[track_caller]
+    pub const fn per_second(limit: u64) -> Self {
+        Self::expect_limit(limit, 1)
+    }
+
+    /// At most `limit` permits in a minute.
+    ///
+    /// # Panics
+    /// If `limit` is zero or out of range; in a `const`, at compile time. [`Window::new`] does not.
+    #[track_caller]
+    pub const fn per_minute(limit: u64) -> Self {
+        Self::expect_limit(limit, 60)
+    }
+
+    /// At most `limit` permits in an hour.
+    ///
+    /// # Panics
+    /// If `limit` is zero or out of range; in a `const`, at compile time. [`Window::new`] does not.
+    #[track_caller]
+    pub const fn per_hour(limit: u64) -> Self {
+        Self::expect_limit(limit, 3_600)
+    }
+
     /// The most permits in one window.
     pub const fn limit(&self) -> u64 {
         self.limit
@@ -36,6 +75,14 @@ impl Window {
 
     pub(crate) const fn period_nanos(&self) -> u64 {
         self.period_nanos
+    }
+
+    #[track_caller]
+    const fn expect_limit(limit: u64, seconds: u64) -> Self {
+        match Self::new(limit, Duration::from_secs(seconds)) {
+            Ok(window) => window,
+            Err(_) => panic!("limit must be from 1 to 10^18"),
+        }
     }
 }
 
@@ -51,6 +98,11 @@ impl Usage {
     /// The permits counted. A charge or a lowered limit can put this above the limit.
     pub const fn used(&self) -> u64 {
         self.used
+    }
+
+    /// The limit in force.
+    pub const fn limit(&self) -> u64 {
+        self.limit
     }
 
     /// The permits left.

@@ -5,6 +5,16 @@ use core::time::Duration;
 ///
 /// The built-in clocks count from the Unix epoch, so their readings mix with Unix packet stamps.
 /// Game ticks and replays may count from zero. Arithmetic saturates and never panics.
+///
+/// ```
+/// use std::time::Duration;
+/// use penstock::Timestamp;
+///
+/// // A venue reports Unix milliseconds.
+/// let reported = Timestamp::ZERO + Duration::from_millis(1_800_000_000_000);
+/// let later = reported + Duration::from_secs(2);
+/// assert_eq!(later.saturating_duration_since(reported), Duration::from_secs(2));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(u64);
 

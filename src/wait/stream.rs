@@ -47,6 +47,7 @@ pin_project! {
 
 /// An item that its limit refused with no time to retry, as for a cost above the burst.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Rejected<T> {
     /// The item.
     pub item: T,
@@ -68,6 +69,11 @@ impl<S: Stream, L: Limit> PacedStream<S, L> {
 }
 
 impl<S: Stream, L, F> PacedStream<S, L, F> {
+    /// The stream inside.
+    pub fn get_ref(&self) -> &S {
+        &self.stream
+    }
+
     /// The limit that paces the stream.
     pub fn limit(&self) -> &L {
         &self.limit

@@ -110,7 +110,7 @@ fn no_key_is_left_without_an_expiry() {
     server.run::<()>("ACL SETUSER default -pexpireat");
     for (_, rule) in &each_rule()[1..] {
         let limiter = RedisLimiter::connect_with(&server.url(), "b", *rule, patient()).unwrap();
-        assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Rejected);
+        assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::TurnedAway);
     }
     assert_eq!(server.run::<u64>("DBSIZE"), 3);
 }

@@ -50,11 +50,11 @@ fn passwords_users_and_databases_come_from_the_url(mode: Mode) {
 fn a_refused_login_does_not_show_the_password(mode: Mode) {
     let locked = Server::with(&["--requirepass", "other"]);
     let without_auth = Server::with(&["--rename-command", "AUTH", ""]);
-    assert_eq!(kind(mode.connect(&locked.url(), stock_of(1), patient())), ErrorKind::Rejected);
+    assert_eq!(kind(mode.connect(&locked.url(), stock_of(1), patient())), ErrorKind::TurnedAway);
     for server in [locked, without_auth] {
         let url = server.url().replace("//", "//:sesame@");
         let error = mode.connect(&url, stock_of(1), patient()).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Rejected);
+        assert_eq!(error.kind(), ErrorKind::TurnedAway);
         assert!(error.to_string().contains("password"), "{error}");
         assert_hides_password(&format!("{error} {error:?}"));
     }

@@ -102,7 +102,7 @@ pub fn replay(bytes: &[u8]) {
         (u64::from(script.pick(6)) + 1, script.origin(), script.origin());
     let table =
         KeyedWindow::new(Window::new(limit, period).unwrap(), usize::from(script.pick(16)) + 1);
-    let table = table.with_seed(script.pick(255).into()).aligned_to(boundary);
+    let table = table.with_seed(script.pick(255).into()).with_boundary(boundary);
     let mut replay =
         Replay { table, period, boundary, limit, counts: BTreeMap::new(), latest: Timestamp::ZERO };
     let pace = Quota::new(4, period).unwrap();

@@ -196,7 +196,7 @@ pub fn sliding(bytes: &[u8]) {
     let limit = if calls.script.pick(2) == 0 { max_limit } else { calls.limit(max_limit) };
     let margin = if calls.script.pick(4) == 0 { calls.span() } else { Duration::ZERO };
     let window = Window::new(limit, calls.period).unwrap();
-    let real = SlidingWindow::with_max_limit(window, max_limit).with_margin(margin);
+    let real = SlidingWindow::new(window).with_max_limit(max_limit).with_margin(margin);
     let plain = PlainLog::new((calls.period + margin).as_nanos(), max_limit);
     let mut pair = Pair { real, plain, limit, paused_until: 0 };
     while !calls.script.is_over() {

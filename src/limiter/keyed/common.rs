@@ -116,8 +116,18 @@ macro_rules! keyed_calls {
 
             /// Asks for `n` permits for each key in turn, with one clock read, and fetches ahead.
             ///
-            /// It stops at the end of `keys` or of `verdicts`, and tells how many keys it decided.
-            /// Verdicts past that are set to `false`.
+            /// It stops at the end of `keys` or of `verdicts`, and tells how many keys it decided,
+            /// whether granted or refused. Verdicts past that are set to `false`. The keys are
+            /// references, so keep each packet's key in the packet.
+            ///
+            /// ```
+            /// let players = penstock::Keyed::<u32>::new(penstock::Quota::per_hour(1), 100);
+            /// let packets = [(7, "move"), (7, "fire"), (8, "move")];
+            /// let mut verdicts = [false; 64];
+            /// let keys = packets.iter().map(|(player, _)| player);
+            /// let decided = players.try_acquire_batch(keys, 1, &mut verdicts);
+            /// assert_eq!(verdicts[..decided], [true, false, true]);
+            /// ```
             #[inline]
             pub fn try_acquire_batch<'k, Q: Hash + ?Sized + 'k>(
                 &self,

@@ -118,19 +118,34 @@ impl<K: ?Sized, C, S> LimitReq<K, C, S> {
         Self { buckets: self.buckets.with_overflow(quota), ..self }
     }
 
-    /// The buckets behind the zone, for their occupancy and their clock.
-    pub fn get_ref(&self) -> &Keyed<K, C, S> {
-        &self.buckets
+    /// The number of keys that the zone was sized for.
+    pub fn capacity(&self) -> usize {
+        self.buckets.capacity()
     }
 }
 
 impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
+    /// Reads this limiter's clock.
+    pub fn now(&self) -> Timestamp {
+        self.buckets.now()
+    }
+
+    /// See [`Keyed::occupancy`].
+    pub fn occupancy(&self) -> usize {
+        self.buckets.occupancy()
+    }
+
+    /// [`occupancy`](LimitReq::occupancy) at `now`.
+    pub fn occupancy_at(&self, now: Timestamp) -> usize {
+        self.buckets.occupancy_at(now)
+    }
+
     /// Counts one request for `key`. A rejected one counts for nothing.
     pub fn decide<Q: Hash + ?Sized>(&self, key: &Q) -> Verdict
     where
         K: Borrow<Q>,
     {
-        self.decide_at(key, self.buckets.now())
+        self.decide_at(key, self.now())
     }
 
     /// [`decide`](LimitReq::decide) at `now`.

@@ -66,7 +66,7 @@ keyed_calls!(KeyedWindow);
 impl<K: ?Sized, C: Clock, S: BuildHasher> KeyedWindow<K, C, S> {
     /// Puts the edges at whole periods from `boundary`. Call it before any key is used.
     #[must_use]
-    pub fn aligned_to(mut self, boundary: Timestamp) -> Self {
+    pub fn with_boundary(mut self, boundary: Timestamp) -> Self {
         let live = &mut self.ledger.table.rule;
         live.rule = live.rule.through(boundary);
         self

@@ -77,28 +77,9 @@ impl SlidingWindow {
     /// # Errors
     /// If the limit is above 10,000,000.
     pub fn try_new(window: Window) -> Result<Self, ConfigError> {
-        Self::try_with_max_limit(window, window.limit())
-    }
-
-    /// An empty window, with the memory for [`set_limit`](SlidingWindow::set_limit) to go up to
-    /// `max_limit`.
-    ///
-    /// # Panics
-    /// If `max_limit` is below the limit or above 10,000,000.
-    #[track_caller]
-    pub fn with_max_limit(window: Window, max_limit: u64) -> Self {
-        or_panic(Self::try_with_max_limit(window, max_limit))
-    }
-
-    /// [`SlidingWindow::with_max_limit`] for limits from configuration.
-    ///
-    /// # Errors
-    /// If `max_limit` is below the limit or above 10,000,000.
-    pub fn try_with_max_limit(window: Window, max_limit: u64) -> Result<Self, ConfigError> {
         ConfigError::check_count("limit", window.limit(), 1, MAX_LIMIT)?;
-        ConfigError::check_count("largest limit", max_limit, window.limit(), MAX_LIMIT)?;
         Ok(Self {
-            log: Log::new(max_limit as usize + 1),
+            log: Log::new(window.limit() as usize + 1),
             refunds: Refunds::new(),
             limit: AtomicU64::new(window.limit()),
             period: window.period(),
@@ -121,6 +102,26 @@ impl<C: Clock> SlidingWindow<C> {
     #[must_use]
     pub fn with_margin(self, margin: Duration) -> Self {
         Self { span: self.period.saturating_add(margin), ..self }
+    }
+
+    /// Sets memory aside for [`set_limit`](SlidingWindow::set_limit) to go up to `max_limit`. Call it
+    /// before any permit is taken.
+    ///
+    /// # Panics
+    /// If `max_limit` is below the limit or above 10,000,000.
+    #[must_use]
+    #[track_caller]
+    pub fn with_max_limit(self, max_limit: u64) -> Self {
+        or_panic(self.try_with_max_limit(max_limit))
+    }
+
+    /// [`with_max_limit`](SlidingWindow::with_max_limit) for limits from configuration.
+    ///
+    /// # Errors
+    /// If `max_limit` is below the limit or above 10,000,000.
+    pub fn try_with_max_limit(self, max_limit: u64) -> Result<Self, ConfigError> {
+        ConfigError::check_count("largest limit", max_limit, self.limit(), MAX_LIMIT)?;
+        Ok(Self { log: Log::new(max_limit as usize + 1), refunds: Refunds::new(), ..self })
     }
 
     /// Changes the limit. Earlier grants still count.

@@ -104,7 +104,7 @@ impl Endpoint {
         let kind = match code {
             "BUSY" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "MISCONF" | "NOREPLICAS"
             | "OOM" | "READONLY" | "TRYAGAIN" => ErrorKind::Unavailable,
-            _ => ErrorKind::Rejected,
+            _ => ErrorKind::TurnedAway,
         };
         Error::new(kind, format_args!("Redis at {} answered {code}: {details}", self.address))
     }
