@@ -132,6 +132,23 @@ fn racing_refunds_each_free_one_permit() {
     check(aligned);
 }
 
+/// One refund frees the other thread's permit, and that thread must then find the newer one.
+#[test]
+fn racing_callers_that_refund_what_they_took_leave_nothing_used() {
+    fn check<L: Settle + 'static>(make: fn(u64) -> L) {
+        model(2, move || {
+            let take_and_refund = |limit: &L| {
+                limit.try_acquire_at(1, T0).unwrap();
+                limit.refund_at(1, T0);
+            };
+            let (limit, _) = race(make(2), [take_and_refund, take_and_refund]);
+            assert_eq!(limit.available_at(T0), 2);
+        });
+    }
+    check(sliding);
+    check(aligned);
+}
+
 #[test]
 fn a_late_refund_frees_nothing_of_the_next_period() {
     fn check<L: Settle + 'static>(make: fn(u64) -> L) {

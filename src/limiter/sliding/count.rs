@@ -33,22 +33,22 @@ impl Refunds {
         granted: Timestamp,
         span: Duration,
     ) -> bool {
-        let (now, expired, oldest, newest) = log.inspect(|view| {
-            // Permits that had expired by the newest grant are not worth freeing.
-            let now = granted.max(view.newest.expires - span);
-            Ok((now, view.last_expired(now)?, view.oldest.total, view.newest.total))
-        });
+        // The log is read after the mark. An older view could end at permits that a racing refund
+        // has freed since, and this one would then be lost.
         let Ok(change) = update_wide::<Infallible>(&self.0, |word| {
             let mark = Entry::unpack(word);
-            let now = now.max(mark.expires);
-            let freed = mark.total.max(expired.unwrap_or(0));
-            let total = freed.saturating_add(n).min(last).min(newest);
-            // An expired grant can stand in for nothing; and before the oldest entry, nobody knows
-            // which permits count.
-            if granted + span <= now || freed < oldest || total <= freed {
-                return Ok(word);
-            }
-            Ok(Entry { expires: now, total }.pack())
+            Ok(log.inspect(|view| {
+                // Permits that had expired by the newest grant are not worth freeing.
+                let now = granted.max(view.newest.expires - span).max(mark.expires);
+                let freed = mark.total.max(view.last_expired(now)?.unwrap_or(0));
+                let total = freed.saturating_add(n).min(last).min(view.newest.total);
+                // An expired grant can stand in for nothing; and before the oldest entry, nobody
+                // knows which permits count.
+                if granted + span <= now || freed < view.oldest.total || total <= freed {
+                    return Ok(word);
+                }
+                Ok(Entry { expires: now, total }.pack())
+            }))
         });
         change.before != change.after
     }
