@@ -258,6 +258,44 @@ fn a_refund_gives_nothing_to_the_key_that_takes_over_the_slot() {
     });
 }
 
+/// Every tenant has the very state that the slower refund has read.
+#[test]
+fn a_refund_gives_nothing_to_a_key_that_holds_the_slot_between_two_stays() {
+    model(2, || {
+        let table = table(1, 0);
+        assert_eq!(total(&ask(&table, 0, 2, T0)), 2);
+        race(
+            table,
+            [
+                |table| table.key(&0).refund_at(1, T0),
+                |table| {
+                    table.key(&0).refund_at(2, T0);
+                    ask(table, 1, 2, T0);
+                    assert_eq!(table.key(&1).available_at(T0) % 2, 0);
+                    table.key(&1).refund_at(2, T0);
+                    ask(table, 0, 2, T0);
+                },
+            ],
+        );
+    });
+}
+
+#[test]
+fn a_take_that_meets_a_pinned_slot_finds_its_key() {
+    model(2, || {
+        let table = table(2, 0);
+        assert_eq!(total(&ask(&table, 0, 1, T0)), 1);
+        let (table, _) = race(
+            table,
+            [
+                |table| table.key(&0).refund_at(1, T0),
+                |table| table.try_acquire_at(&0, 1, T0).unwrap(),
+            ],
+        );
+        assert_eq!((table.occupancy_at(T0), table.key(&0).available_at(T0)), (3, 1));
+    });
+}
+
 #[test]
 fn a_refund_does_not_leave_its_debt_to_the_key_that_takes_over_the_slot() {
     model(2, || {

@@ -70,7 +70,8 @@ impl Slot {
     /// `None` if the key has left, or the count of pins is full.
     pub(super) fn pin(&self, print: u64) -> Option<Pin<'_>> {
         let add = |word: u64| (word & !PINS == print && word & PINS < PINS).then(|| word + 1);
-        self.print.fetch_update(Ordering::Acquire, Ordering::Relaxed, add).ok().map(|_| Pin(self))
+        // Relaxed: see `swap_word`.
+        self.print.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok().map(|_| Pin(self))
     }
 
     pub(super) fn is_pinned(&self) -> bool {
@@ -84,7 +85,8 @@ impl Slot {
             return false;
         }
         let unless_pinned = |word| (word & PINS == 0).then_some(print);
-        if self.print.fetch_update(Ordering::AcqRel, Ordering::Relaxed, unless_pinned).is_err() {
+        // No Acquire for the pins: see `swap_word`.
+        if self.print.fetch_update(Ordering::Release, Ordering::Relaxed, unless_pinned).is_err() {
             self.withdraw();
             return false;
         }
@@ -120,7 +122,9 @@ impl Slot {
 
     #[inline]
     fn swap_word(&self, before: u64, after: u64) -> bool {
-        // Relaxed on failure: the caller starts again.
+        // AcqRel also orders the pins, so they need no ordering of their own. A lowering comes after
+        // its tenant's fingerprint was written, and before the next claim; so a pin that is held
+        // around it is a pin on that tenant. Relaxed on failure: the caller starts again.
         self.state.compare_exchange(before, after, Ordering::AcqRel, Ordering::Relaxed).is_ok()
     }
 }
@@ -142,6 +146,7 @@ impl Pin<'_> {
 
 impl Drop for Pin<'_> {
     fn drop(&mut self) {
-        self.0.print.fetch_sub(1, Ordering::Release);
+        // Relaxed: see `Slot::swap_word`.
+        self.0.print.fetch_sub(1, Ordering::Relaxed);
     }
 }
