@@ -58,6 +58,19 @@ fn an_expired_lease_is_not_spent_when_its_slot_is_reused() {
     });
 }
 
+/// A spend's swap relies on this, but loom never lets a swap overtake the load before it.
+#[test]
+fn whoever_sees_a_reused_slot_sees_that_the_cursor_has_left_it() {
+    model(|| {
+        let stock = stocked(&[10, 20]);
+        let other = stock.clone();
+        let looks = thread::spawn(move || [25, 25].map(|now| other.available(at(now))));
+        stock.deposit(at(30));
+        // More than one lease is the new expiry on the oldest permits.
+        assert!(looks.join().unwrap().iter().any(|&permits| permits <= 2));
+    });
+}
+
 #[test]
 fn a_new_lease_is_not_forfeited_for_an_old_expiry() {
     model(|| {
