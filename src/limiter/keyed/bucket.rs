@@ -41,10 +41,10 @@ use crate::time::{Clock, SystemClock, Timestamp};
 ///
 /// # Refunds and cancels that race
 /// Up to 63 threads can give permits back to one key at the same instant; any more forfeit theirs.
-/// Giving back also lets a key reach a state that its slot held before, so a take or a charge that
-/// is suspended across an eviction can land on the slot's next key, which forfeits those permits.
+/// Giving back also lets a key reach a state that its slot held before, so a take, a charge or a
+/// pause that is suspended across an eviction can land on the slot's next key, which bears it too.
 /// The call notices and starts again, unless it is suspended once more until that key has been
-/// evicted too and its own is back in the very same slot. Only then is one take not counted.
+/// evicted too and its own is back in the very same slot. Only then is one call not counted.
 pub struct Keyed<K: ?Sized, C = SystemClock, S = KeyHasher> {
     ledger: Ledger<Gcra>,
     hasher: S,
