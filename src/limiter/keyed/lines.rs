@@ -58,6 +58,7 @@ impl Lines {
     }
 
     #[inline(never)]
+    #[cfg_attr(penstock_loom, allow(clippy::modulo_one))]
     fn away(&self, print: u64) -> Option<&Slot> {
         let [_, others @ ..] = self.choices(print);
         let showing = others.iter().rev().fold(0, |bits, line| bits << WIDTH | line.showing(print));
