@@ -48,7 +48,7 @@ pub(crate) fn update<E>(
     }
 }
 
-/// [`update`] for 128 bits, where `step` may also read settings kept beside the word.
+/// [`update`] for 128 bits, where `step` may also read what is kept beside the word.
 #[inline]
 pub(crate) fn update_wide<E>(
     word: &AtomicU128,
@@ -56,8 +56,8 @@ pub(crate) fn update_wide<E>(
 ) -> Result<Change<u128>, E> {
     let mut backoff = Backoff::new();
     loop {
-        // Acquire, with the Release below: `step` sees settings at least as new as the last
-        // writer saw, so it cannot add to a count made under a lower limit than its own.
+        // Acquire, with the Release below: `step` sees all that the last writer saw. So it cannot
+        // add to a count made under a lower limit than its own, or read a log older than its mark.
         let before = word.load(Ordering::Acquire);
         let after = step(before)?;
         if word.compare_exchange(before, after, Ordering::Release, Ordering::Relaxed).is_ok() {
