@@ -166,7 +166,7 @@ fn one_move_of_the_clock_wakes_every_waiter() {
     thread::scope(|scope| {
         let _release = Release(&clock);
         for _ in 0..3 {
-            limit.acquire_up_to(u64::MAX);
+            assert!(limit.acquire_up_to(u64::MAX) > 0);
             let waiters: Vec<_> =
                 (0..20).map(|_| scope.spawn(|| limit.acquire_blocking(1))).collect();
             until(|| clock.sleepers() == 20);

@@ -282,7 +282,7 @@ lowering_the_limit!(no_take_adds_to_a_counter_that_is_full_under_a_lowered_limit
 fn raising_and_lowering_the_limit_mints_nothing() {
     model(2, || {
         let (limit, grants) = race(
-            SlidingWindow::with_max_limit(window(1), 2),
+            SlidingWindow::new(window(1)).with_max_limit(2),
             [
                 |limit| {
                     [2, 1, 2].into_iter().for_each(|n| limit.set_limit(n).unwrap());

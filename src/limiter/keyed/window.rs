@@ -17,7 +17,9 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// A counter for each key, in aligned fixed windows, on the same table as [`Keyed`](crate::Keyed).
 ///
 /// All keys share the same edges, so a key can take its limit just before one and again just after.
-/// A key holds its slot until its window closes.
+/// A key holds its slot until its window closes. What `Keyed` says of
+/// [time](crate::Keyed#one-timeline) and of [races](crate::Keyed#refunds-and-cancels-that-race)
+/// holds here too.
 ///
 /// ```
 /// use std::time::Duration;
