@@ -165,8 +165,8 @@ fn one_move_of_the_clock_wakes_every_waiter() {
     let limit = Sharded::new(quota(100, 50), 4).with_clock(&clock);
     thread::scope(|scope| {
         let _release = Release(&clock);
+        limit.try_acquire(50).unwrap();
         for _ in 0..3 {
-            assert!(limit.acquire_up_to(u64::MAX) > 0);
             let waiters: Vec<_> =
                 (0..20).map(|_| scope.spawn(|| limit.acquire_blocking(1))).collect();
             until(|| clock.sleepers() == 20);

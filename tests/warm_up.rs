@@ -199,3 +199,13 @@ proptest! {
         assert_within_quota(quota, &grants);
     }
 }
+
+#[test]
+fn only_the_newest_take_can_be_undone() {
+    let limit = WarmUp::new(Quota::per_second(2), secs(4));
+    assert!(limit.undo(limit.take_at(1, 0, T0).unwrap()));
+    let older = limit.take_at(1, 0, T0).unwrap();
+    limit.try_acquire_at(1, at_secs(2)).unwrap();
+    assert!(!limit.undo(older));
+    assert_eq!(limit.available_at(at_secs(2)), 0);
+}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 use std::vec::Vec;
-use std::{fmt, format_args};
+use std::{fmt, format, format_args};
 
 use redis::FromRedisValue;
 
@@ -111,7 +111,7 @@ impl<L: Link> Engine<L> {
     async fn run<T: FromRedisValue>(&self, call: &Call<'_>) -> Result<T, Error> {
         let outcome = self.router.run(call, self.deadline()).await.and_then(|reply| {
             redis::from_redis_value(reply).map_err(|error| {
-                let message = format_args!("Redis gave a reply of the wrong form: {error}");
+                let message = format!("Redis gave a reply of the wrong form: {error}");
                 Error::new(ErrorKind::OutcomeUnknown, message)
             })
         });

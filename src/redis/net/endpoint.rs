@@ -5,7 +5,7 @@ use std::string::String;
 use std::sync::Arc;
 use std::time::Duration;
 use std::vec::Vec;
-use std::{fmt, format_args, io};
+use std::{fmt, format, format_args, io};
 
 use redis::{Cmd, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, Value, cmd};
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
@@ -110,13 +110,13 @@ impl Endpoint {
     }
 
     pub(super) fn unreachable(&self, cause: impl fmt::Display) -> Error {
-        let message = format_args!("cannot reach Redis at {}: {cause}", self.address);
+        let message = format!("cannot reach Redis at {}: {cause}", self.address);
         Error::new(ErrorKind::Unavailable, message)
     }
 
     pub(super) fn no_reply(&self, cause: impl fmt::Display) -> Error {
         let address = &self.address;
-        let message = format_args!("no reply from Redis at {address}, outcome unknown: {cause}");
+        let message = format!("no reply from Redis at {address}, outcome unknown: {cause}");
         Error::new(ErrorKind::OutcomeUnknown, message)
     }
 }

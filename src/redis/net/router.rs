@@ -3,7 +3,7 @@
 //! A script is sent again only after an error that proves it has not run.
 
 use std::collections::BTreeMap;
-use std::format_args;
+use std::format;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -191,6 +191,6 @@ impl<L: Link> Map<L> {
 }
 
 fn foreign_value(key: &str) -> Error {
-    let message = format_args!("the Redis key {key} holds a value that penstock did not write");
+    let message = format!("the Redis key {key} holds a value that penstock did not write");
     Error::new(ErrorKind::ForeignValue, message)
 }
