@@ -305,3 +305,12 @@ fn threads_on_the_real_clock_keep_the_loosest_quota() {
     assert!(granted >= 20);
     assert_calls_within_quota(quotas[0], &[(start, Timestamp::now(), granted)]);
 }
+
+#[test]
+fn a_part_of_a_permit_carries_over_from_a_rate_of_less_than_a_tick() {
+    // A permit is 0.8 ticks, so the one tick that the call pays is a permit and a quarter.
+    let limit = Adjustable::new(Quota::per_second(5_000_000_000));
+    limit.try_acquire_at(1, T0).unwrap();
+    limit.set_quota_at(quota(1, 1), T0);
+    assert_eq!(limit.try_acquire_at(1, T0).unwrap_err().retry_after(), Some(ms(1_250)));
+}

@@ -45,6 +45,25 @@ mod eviction {
     use super::*;
 
     #[test]
+    fn an_idle_key_is_not_evicted_while_a_slot_is_empty() {
+        for seed in 0..32 {
+            let table = tiny(ONE_A_MINUTE).with_seed(seed);
+            assert_eq!(admit(&table, 0..1, T0), 1);
+            assert_eq!(admit(&table, 1..3, at_secs(600)), 2);
+            // An eviction would have raised the floor, and a stale newcomer would start from there.
+            assert_eq!(admit(&table, 3..4, T0), 1);
+        }
+    }
+
+    #[test]
+    fn nothing_charged_or_adopted_takes_no_slot() {
+        let table = tiny(ONE_A_MINUTE);
+        table.key(&0).charge_at(0, at_secs(100));
+        table.key(&0).adopt_used_at(0, at_secs(100));
+        assert_eq!(table.occupancy_at(T0), 0);
+    }
+
+    #[test]
     fn a_million_other_keys_neither_evict_one_that_owes_nor_need_cleaning_up() {
         let table = Keyed::<u64>::new(ONE_A_MINUTE, 1_000).with_seed(1);
         assert_eq!(admit(&table, 0..1_000_001, T0), 2_000);
@@ -322,6 +341,13 @@ mod crowding {
     }
 
     #[test]
+    fn a_resident_cannot_reserve_from_the_overflow() {
+        let table = crowded().with_overflow(quota(1, 3));
+        let denied = table.reserve_at(&100, 1, secs(1), T0).unwrap_err();
+        assert_eq!(Err(denied), refusal(Reason::Exhausted, secs(60)));
+    }
+
+    #[test]
     fn a_slow_overflow_tells_of_the_slot_that_frees_sooner() {
         let table = crowded().with_overflow(Quota::per_hour(1));
         assert_eq!(admit(&table, 0..2, T0), 1);
@@ -406,6 +432,13 @@ mod hashing {
     use super::*;
 
     #[test]
+    fn a_key_that_hashes_to_zero_is_a_key_like_any_other() {
+        let table = tiny(ONE_A_MINUTE).with_hasher(Unmixed::default());
+        assert!(table.reserve_at(&0, 1, secs(0), T0).unwrap().cancel());
+        assert_eq!(table.key(&0).acquire_up_to_at(2, T0), 1);
+    }
+
+    #[test]
     fn a_seed_decides_who_is_crowded_out_and_the_default_is_random() {
         let verdicts = |table: Keyed<u64>| {
             (0..2_000).map(|key| table.try_acquire_at(&key, 1, T0).is_ok()).collect::<Vec<_>>()
@@ -450,6 +483,18 @@ mod hashing {
 
 mod windows {
     use super::*;
+
+    #[test]
+    fn a_blocking_call_counts_and_books_no_later_window() {
+        let clock = ManualClock::new();
+        clock.advance(secs(1));
+        let table = counters(3, secs(10)).with_clock(&clock);
+        let key = table.key(&0);
+        key.acquire_blocking(2).unwrap();
+        assert_eq!(key.book_at(1, secs(60), clock.now()), Ok(at_secs(1)));
+        assert_eq!(table.usage(&0).used(), 3);
+        assert_eq!(key.acquire_blocking_timeout(1, secs(5)), refusal(Reason::Exhausted, secs(9)));
+    }
 
     fn usage(table: &KeyedWindow<u64>, now: Timestamp) -> (u64, u64, Duration) {
         let usage = table.usage_at(&0, now);

@@ -64,6 +64,13 @@ fn one_more_than_the_burst_is_accepted_at_once_at_any_rate() {
 }
 
 #[test]
+fn rounding_makes_no_room_for_one_more_in_a_long_fast_line() {
+    let zone = LimitReq::<str>::new(Quota::per_second(3_000_000), 2_000, Delay::All, 1);
+    let longest = std::iter::from_fn(|| hold(zone.decide_at("a", UNIX))).last().unwrap();
+    assert!(longest < secs(2_001) / 3_000_000, "{longest:?}");
+}
+
+#[test]
 fn a_rejected_request_counts_for_nothing_and_is_told_when_to_return() {
     for (rate, delay) in [(10, Delay::All), (7, Delay::All), (7, Delay::Never)] {
         let zone = LimitReq::<str>::new(Quota::per_second(rate), 2, delay, 1);
@@ -102,5 +109,7 @@ fn numbers_out_of_range_are_named() {
         zone.unwrap_err().to_string()
     };
     assert!(error(u64::MAX, 1).starts_with("burst is 18446744073709551615"));
+    let refilled_in_a_century = 3_155_760_000;
+    assert!(error(refilled_in_a_century, 1).contains("3155759999"));
     assert!(error(1, 0).starts_with("capacity is 0"));
 }
