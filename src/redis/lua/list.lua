@@ -1,13 +1,15 @@
 -- What the windows share: a list of records, oldest first, each starting with the moment at which
 -- it ends. Those moments never decrease along the list.
 
--- The first index from `low` up to `high` that passes, or `high`. It is most often `low`.
+-- The first index from `low` up to `high` that passes, or `high`. It is most often at or next to
+-- `low`, so the probes widen from there before they halve.
 local function search(low, high, passes)
   if low == high or passes(low) then return low end
+  local start = low
   low = low + 1
   while low < high do
-    local middle = math.floor((low + high) / 2)
-    if passes(middle) then high = middle else low = middle + 1 end
+    local probe = math.min(2 * low - start - 1, math.floor((low + high) / 2))
+    if passes(probe) then high = probe else low = probe + 1 end
   end
   return low
 end
