@@ -96,6 +96,22 @@ fn a_debt_too_long_for_a_slow_rate_is_not_forgotten() {
 }
 
 #[test]
+fn a_debt_of_more_permits_than_fit_64_bits_survives_changes() {
+    let fastest = Quota::per_second(1_000_000_000_000);
+    for detour in [fastest, Quota::per_second(5_000_000_000), Quota::per_hour(1)] {
+        let limit = Adjustable::new(fastest);
+        (0..3).for_each(|_| limit.charge_at(u64::MAX, UNIX));
+        let owed = wait_of(limit.try_acquire_at(1, UNIX)).unwrap();
+        assert_eq!(owed.as_secs(), 55_340_231);
+        for quota in [detour, detour, fastest] {
+            limit.set_quota_at(quota, UNIX);
+        }
+        let carried = wait_of(limit.try_acquire_at(1, UNIX)).unwrap();
+        assert!((owed..=owed + 3 * NANO).contains(&carried), "{carried:?} by way of {detour:?}");
+    }
+}
+
+#[test]
 fn rounding_does_not_add_up_over_many_changes() {
     // 3.1 permits a nanosecond, switched on for just the nanoseconds in which a fourth one is due.
     let (fast, off) = (quota(3_100_000_000, 100), Quota::per_hour(1).with_burst(100));

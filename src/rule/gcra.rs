@@ -6,7 +6,7 @@
 use core::time::Duration;
 
 use super::ticks::Ticks;
-use super::{MAX_STATE, Quota, Rule, check_request, saturate};
+use super::{MAX_STATE, Quota, Rule, check_request};
 use crate::denied::{Denied, Reason};
 use crate::time::Timestamp;
 
@@ -84,22 +84,24 @@ impl Gcra {
     pub(crate) fn convert(
         &self,
         state: u64,
-        carried: u64,
+        carried: u128,
         to: &Self,
         now: Timestamp,
-    ) -> (u64, u64) {
+    ) -> (u64, u128) {
         let owed = u128::from(state.saturating_sub(self.ticks.clamped(now)));
         let ((old, old_unit), (new, new_unit)) =
             (self.ticks.permit_ratio(), to.ticks.permit_ratio());
         let (whole, part) = (owed * old_unit / old, owed * old_unit % old);
-        let whole = saturate(whole).saturating_add(carried);
-        let cost = (u128::from(whole) * new + (part * new).div_ceil(old)).div_ceil(new_unit);
+        let whole = whole.saturating_add(carried);
+        // A product that saturates is more ticks than any state has room for.
+        let scaled = whole.saturating_mul(new).saturating_add((part * new).div_ceil(old));
+        let cost = scaled.div_ceil(new_unit);
         let start = to.ticks.clamped(now);
-        let room = MAX_STATE - start;
-        if cost <= u128::from(room) {
+        let room = u128::from(MAX_STATE - start);
+        if cost <= room {
             return (start + cost as u64, 0);
         }
-        (MAX_STATE, whole.saturating_add(1).saturating_sub(to.ticks.permits_in(room)))
+        (MAX_STATE, whole.saturating_add(1) - room * new_unit / new)
     }
 
     /// The rule as plain words, to be published through atomics.

@@ -59,7 +59,7 @@ pub struct Adjustable<C = SystemClock> {
 struct Setting {
     quota: Quota,
     /// Used permits that the state is too narrow to hold under this quota.
-    carried: u64,
+    carried: u128,
 }
 
 #[derive(Clone, Copy)]
