@@ -136,6 +136,17 @@ mod eviction {
     }
 
     #[test]
+    fn a_pause_takes_a_slot_that_an_eviction_showed_idle_but_only_if_it_needs_one() {
+        // The clock stands at zero, so only the eviction tells that a minute has passed.
+        let table = crowded().with_clock(ManualClock::new());
+        table.try_acquire_at(&1, 1, at_secs(60)).unwrap();
+        table.key(&0).pause_until(at_secs(0));
+        assert_eq!(table.occupancy_at(T0), 16, "a pause that is over evicted a key");
+        table.key(&0).pause_until(at_secs(100));
+        assert_eq!(wait_of(table.try_acquire_at(&0, 1, at_secs(60))), Some(secs(40)));
+    }
+
+    #[test]
     fn occupancy_counts_the_keys_that_owe() {
         let clock = ManualClock::new();
         let table = Keyed::<u64>::new(quota(1, 5), 100).with_clock(clock.clone());

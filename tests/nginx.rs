@@ -103,6 +103,19 @@ fn a_full_zone_rejects_newcomers_or_lets_them_share_the_overflow() {
 }
 
 #[test]
+fn a_zone_decides_and_counts_its_keys_on_its_own_clock() {
+    let clock = ManualClock::new();
+    let zone = LimitReq::<u32>::new(Quota::per_second(1), 0, Delay::All, 50).with_clock(&clock);
+    assert_eq!(zone.capacity(), 50);
+    for _ in 0..2 {
+        clock.advance(secs(1));
+        assert_eq!(zone.occupancy(), 0);
+        assert_eq!([1, 2, 1].map(|key| zone.decide(&key) == Verdict::Go), [true, true, false]);
+        assert_eq!(zone.occupancy(), 2);
+    }
+}
+
+#[test]
 fn numbers_out_of_range_are_named() {
     let error = |burst, capacity| {
         let zone = LimitReq::<str>::try_new(Quota::per_second(1), burst, Delay::All, capacity);

@@ -150,3 +150,40 @@ impl Drop for Pin<'_> {
         self.0.print.fetch_sub(1, Ordering::Relaxed);
     }
 }
+
+#[cfg(all(test, not(penstock_loom)))]
+mod tests {
+    use super::*;
+
+    const KEY: u64 = PINS + 1;
+
+    #[test]
+    fn pins_stop_short_of_the_fingerprint_and_hold_for_the_tenant_alone() {
+        let slot = Slot::new();
+        assert!(slot.propose(EMPTY, KEY) && slot.commit(1));
+        assert!(slot.pin(2 * KEY).is_none());
+        let pins = [(); PINS as usize].map(|()| slot.pin(KEY).unwrap());
+        assert!(slot.pin(KEY).is_none());
+        assert!(slot.is_pinned() && slot.shows(KEY));
+        drop(pins);
+        assert!(!slot.is_pinned() && slot.plainly_shows(KEY));
+    }
+
+    #[test]
+    fn no_mark_passes_for_a_state() {
+        assert_eq!([EMPTY, CLAIMED, TENTATIVE, OVERRULED].map(|mark| mark > MAX_STATE), [true; 4]);
+    }
+
+    #[test]
+    fn a_proposal_can_be_ruled_out_and_a_tenant_cannot() {
+        let slot = Slot::new();
+        assert!(slot.propose(EMPTY, KEY) && slot.is_tentative());
+        assert!(slot.rule_out(KEY) && slot.rule_out(KEY));
+        assert!(!slot.is_tentative() && !slot.commit(1));
+        assert_eq!(slot.state_of(KEY), None);
+        slot.withdraw();
+        assert!(slot.propose(EMPTY, KEY) && slot.commit(MAX_STATE));
+        assert!(!slot.rule_out(KEY));
+        assert_eq!((slot.state_of(KEY), slot.state_of(2 * KEY)), (Some(MAX_STATE), None));
+    }
+}
