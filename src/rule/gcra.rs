@@ -6,7 +6,7 @@
 use core::time::Duration;
 
 use super::ticks::Ticks;
-use super::{MAX_STATE, Quota, Rule, check_request};
+use super::{MAX_STATE, Quota, Rule, check_request, saturate};
 use crate::denied::{Denied, Reason};
 use crate::time::Timestamp;
 
@@ -97,11 +97,11 @@ impl Gcra {
         let scaled = whole.saturating_mul(new).saturating_add((part * new).div_ceil(old));
         let cost = scaled.div_ceil(new_unit);
         let start = to.ticks.clamped(now);
-        let room = u128::from(MAX_STATE - start);
-        if cost <= room {
+        let room = MAX_STATE - start;
+        if cost <= u128::from(room) {
             return (start + cost as u64, 0);
         }
-        (MAX_STATE, whole.saturating_add(1) - room * new_unit / new)
+        (MAX_STATE, whole.saturating_add(1) - to.ticks.permits_in(room))
     }
 
     /// The rule as plain words, to be published through atomics.
@@ -135,7 +135,7 @@ impl Rule for Gcra {
             return 0;
         }
         let owed = state.saturating_sub(self.ticks.at(now));
-        self.ticks.permits_in(self.depth.saturating_sub(owed)).min(self.burst)
+        saturate(self.ticks.permits_in(self.depth.saturating_sub(owed))).min(self.burst)
     }
 
     fn charge(&self, state: u64, n: u64, now: Timestamp) -> u64 {

@@ -4,7 +4,7 @@
 //! so rounding never accumulates, and four ticks a nanosecond still fit 64 bits at the horizon.
 //! Above four permits a nanosecond a permit is a fraction of a tick, and each call rounds its cost up.
 
-use super::{Quota, YEAR, join, saturate, split};
+use super::{Quota, YEAR, join, split};
 use crate::time::Timestamp;
 
 const FINEST: u128 = 4;
@@ -98,10 +98,10 @@ impl Ticks {
 
     /// The whole permits that `ticks` pay for.
     #[inline]
-    pub(super) const fn permits_in(&self, ticks: u64) -> u64 {
+    pub(super) const fn permits_in(&self, ticks: u64) -> u128 {
         match self.per_permit {
-            [0, fraction] => saturate(join(ticks, 0) / fraction as u128),
-            [whole, _] => ticks / whole,
+            [0, fraction] => join(ticks, 0) / fraction as u128,
+            [whole, _] => (ticks / whole) as u128,
         }
     }
 
