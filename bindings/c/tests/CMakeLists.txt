@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.16)
 project(penstock_tests LANGUAGES C CXX)
 
-find_package(penstock 0.1 REQUIRED)
+find_package(penstock REQUIRED)
 find_package(Threads REQUIRED)
 enable_testing()
 
