@@ -4,7 +4,7 @@ use core::fmt;
 use core::time::Duration;
 
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback, Limit, Receipt, Settle};
+use crate::limit::{Control, Feedback, Limit, Receipt, Settle, Waited};
 use crate::rule::Usage;
 use crate::sync::{AtomicU64, Ordering, Stripes, move_on};
 use crate::time::Timestamp;
@@ -217,19 +217,8 @@ impl<L: Limit> Limit for Counted<L> {
     }
 
     #[inline]
-    fn take_waited_at(
-        &self,
-        n: u64,
-        keep: u64,
-        due: Timestamp,
-        now: Timestamp,
-    ) -> Result<Receipt, Denied> {
-        self.count_waited(n, self.limit.take_waited_at(n, keep, due, now))
-    }
-
-    #[inline]
-    fn try_acquire_waited_at(&self, n: u64, due: Timestamp, now: Timestamp) -> Result<(), Denied> {
-        self.count_waited(n, self.limit.try_acquire_waited_at(n, due, now))
+    fn take_waited_at(&self, n: u64, waited: Waited, now: Timestamp) -> Result<Receipt, Denied> {
+        self.count_waited(n, self.limit.take_waited_at(n, waited, now))
     }
 
     #[inline]

@@ -98,7 +98,7 @@ pub use counted::{Counted, Counts};
 pub use denied::{Denied, Reason};
 pub use ip_key::IpKey;
 pub use limit::{
-    AdjustableHeadroom, Control, Feedback, Headroom, Limit, PerCall, Receipt, Settle,
+    AdjustableHeadroom, Control, Feedback, Headroom, Limit, PerCall, Receipt, Settle, Waited,
     try_acquire_all, try_acquire_all_at,
 };
 #[cfg(penstock_loom)]

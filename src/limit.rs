@@ -7,9 +7,11 @@ mod headroom;
 #[cfg(feature = "std")]
 mod parts;
 mod per_call;
+mod receipt;
 #[cfg(feature = "alloc")]
 mod schedule;
 mod settle;
+mod waited;
 
 use core::time::Duration;
 
@@ -20,12 +22,13 @@ pub use headroom::{AdjustableHeadroom, Headroom};
 #[cfg(feature = "std")]
 pub(crate) use parts::Parts;
 pub use per_call::PerCall;
+pub use receipt::Receipt;
 #[cfg(feature = "alloc")]
 pub(crate) use schedule::Schedule;
 pub use settle::{Feedback, Settle};
+pub use waited::Waited;
 
 use crate::denied::Denied;
-use crate::sync::Change;
 #[cfg(feature = "std")]
 use crate::sync::{Openings, this_thread};
 use crate::time::Timestamp;
@@ -56,10 +59,11 @@ use crate::time::Timestamp;
 /// ```
 ///
 /// # Implementing
-/// Four methods are required. A wrapper should also forward [`take_at`](Limit::take_at),
-/// [`try_acquire_waited_at`](Limit::try_acquire_waited_at),
+/// Four methods are required. The last six are called by groups, queues and waits rather than by
+/// you, and a wrapper should forward them: [`take_at`](Limit::take_at),
 /// [`take_waited_at`](Limit::take_waited_at), [`counts_calls`](Limit::counts_calls),
-/// [`undo`](Limit::undo), [`book_at`](Limit::book_at) and `park_on_clock`.
+/// [`undo`](Limit::undo), [`book_at`](Limit::book_at) and `park_on_clock`. One that does not is
+/// still a right limit, but loses what each of them adds.
 #[diagnostic::on_unimplemented(
     note = "a keyed limiter is a limit through `.key(&key)`, and `Fair` through `.get_ref()`"
 )]
@@ -267,33 +271,20 @@ pub trait Limit {
         self.try_acquire_at(n, now).map(|()| Receipt::default())
     }
 
-    /// For queues and async waits: [`try_acquire_at`](Limit::try_acquire_at) by a caller that will
-    /// ask again if it is refused, and that would have come at `due` had its timer been on time.
+    /// For queues and async waits: a take by a caller that will ask again if it is refused.
     ///
-    /// `due` is never after `now`. The default ignores it; a [`WarmUp`](crate::WarmUp) does not count
-    /// the time since then as idle.
+    /// The default is a plain [`try_acquire_at`](Limit::try_acquire_at), or in a group
+    /// [`take_at`](Limit::take_at). A [`WarmUp`](crate::WarmUp) learns from `waited` how late the
+    /// caller's timer was, and does not count that time as idle.
     ///
     /// # Errors
     /// If the permits are not all there.
     #[inline(always)]
-    fn try_acquire_waited_at(&self, n: u64, _due: Timestamp, now: Timestamp) -> Result<(), Denied> {
-        self.try_acquire_at(n, now)
-    }
-
-    /// For groups and [`Headroom`]: [`take_at`](Limit::take_at) on behalf of their own
-    /// [`try_acquire_waited_at`](Limit::try_acquire_waited_at). The default ignores `due`.
-    ///
-    /// # Errors
-    /// If fewer than `n + keep` permits are there.
-    #[inline]
-    fn take_waited_at(
-        &self,
-        n: u64,
-        keep: u64,
-        _due: Timestamp,
-        now: Timestamp,
-    ) -> Result<Receipt, Denied> {
-        self.take_at(n, keep, now)
+    fn take_waited_at(&self, n: u64, waited: Waited, now: Timestamp) -> Result<Receipt, Denied> {
+        match waited.keep {
+            None => self.try_acquire_at(n, now).map(|()| Receipt::default()),
+            Some(keep) => self.take_at(n, keep, now),
+        }
     }
 
     /// For waits: whether even a call for zero permits takes one, as under a [`PerCall`]. Such a call
@@ -347,35 +338,4 @@ pub(crate) fn park_after_refusal(
 #[inline]
 fn with_kept(n: u64, keep: u64) -> u64 {
     if n == 0 { 0 } else { n.saturating_add(keep) }
-}
-
-/// What [`Limit::undo`] needs to reverse one [`Limit::take_at`]. The default one reverses nothing.
-#[derive(Debug, Default)]
-pub struct Receipt {
-    // What the words mean is up to each limiter. Equal words mean that there is nothing to undo.
-    before: u128,
-    after: u128,
-}
-
-impl Receipt {
-    #[inline]
-    pub(crate) fn wide(Change { before, after }: Change<u128>) -> Self {
-        Self { before, after }
-    }
-
-    /// A change to one of several words, which `place` tells apart.
-    #[inline]
-    pub(crate) fn placed(place: u64, Change { before, after }: Change<u64>) -> Self {
-        Self { before: crate::rule::join(place, before), after: crate::rule::join(place, after) }
-    }
-
-    pub(crate) fn into_wide(self) -> Option<Change<u128>> {
-        (self.before != self.after).then_some(Change { before: self.before, after: self.after })
-    }
-
-    pub(crate) fn into_placed(self) -> Option<(u64, Change<u64>)> {
-        let Change { before, after } = self.into_wide()?;
-        let (place, before) = crate::rule::split(before);
-        Some((place, Change { before, after: after as u64 }))
-    }
 }

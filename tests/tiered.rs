@@ -83,7 +83,7 @@ mod tiers {
             assert_eq!(flood(&table.key(&tier, tier), UNIX), quota.burst());
             assert_eq!(table.quota(tier), Some(quota));
         }
-        assert_eq!((table.tiers(), table.quota(64), table.occupancy_at(UNIX)), (64, None, 64));
+        assert_eq!((table.tier_count(), table.quota(64), table.occupancy_at(UNIX)), (64, None, 64));
     }
 
     #[test]

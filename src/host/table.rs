@@ -126,7 +126,7 @@ impl<C> HostTable<C> {
     }
 
     /// The number of tiers.
-    pub fn tiers(&self) -> usize {
+    pub fn tier_count(&self) -> usize {
         self.layout.tiers
     }
 
@@ -298,7 +298,7 @@ impl<C> fmt::Debug for HostTable<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HostTable")
             .field("path", &self.path())
-            .field("tiers", &self.tiers())
+            .field("tiers", &self.tier_count())
             .field("capacity", &self.capacity())
             .finish_non_exhaustive()
     }

@@ -3,7 +3,7 @@
 //! Every member is checked before any is taken from, so a plain refusal writes nothing. Only a lost
 //! race needs a rollback, and each member decides whether undoing its part is safe.
 
-use super::{Limit, Receipt, Settle, with_kept};
+use super::{Limit, Receipt, Settle, Waited, with_kept};
 use crate::denied::Denied;
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -119,23 +119,12 @@ macro_rules! list {
             fn take_waited_at(
                 &self,
                 n: u64,
-                keep: u64,
-                due: Timestamp,
+                waited: Waited,
                 now: Timestamp,
             ) -> Result<Receipt, Denied> {
-                let take = |limit: &L, n| limit.take_waited_at(n, keep, due, now);
-                take_each(self.iter().map(|limit| (limit, n)), keep, now, take)?;
+                let take = |limit: &L, n| limit.take_waited_at(n, waited.keeping(0), now);
+                take_each(self.iter().map(|limit| (limit, n)), waited.kept(), now, take)?;
                 Ok(Receipt::default())
-            }
-
-            #[inline]
-            fn try_acquire_waited_at(
-                &self,
-                n: u64,
-                due: Timestamp,
-                now: Timestamp,
-            ) -> Result<(), Denied> {
-                self.take_waited_at(n, 0, due, now).map(drop)
             }
 
             #[inline]
@@ -221,23 +210,12 @@ macro_rules! tuple {
             fn take_waited_at(
                 &self,
                 n: u64,
-                keep: u64,
-                due: Timestamp,
+                waited: Waited,
                 now: Timestamp,
             ) -> Result<Receipt, Denied> {
-                self.check_at(with_kept(n, keep), now)?;
-                take_in_turn!(self.take_waited_at(n, keep, due, now); $($position)+)?;
+                self.check_at(with_kept(n, waited.kept()), now)?;
+                take_in_turn!(self.take_waited_at(n, waited.keeping(0), now); $($position)+)?;
                 Ok(Receipt::default())
-            }
-
-            #[inline]
-            fn try_acquire_waited_at(
-                &self,
-                n: u64,
-                due: Timestamp,
-                now: Timestamp,
-            ) -> Result<(), Denied> {
-                self.take_waited_at(n, 0, due, now).map(drop)
             }
 
             #[inline]

@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use super::{Control, Feedback, Limit, Receipt, Settle};
+use super::{Control, Feedback, Limit, Receipt, Settle, Waited};
 use crate::denied::Denied;
 use crate::rule::Usage;
 use crate::time::Timestamp;
@@ -47,10 +47,8 @@ macro_rules! forward_through {
                 fn acquire_up_to(n: u64) -> u64;
                 fn acquire_up_to_at(n: u64, now: Timestamp) -> u64;
                 fn take_at(n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied>;
-                fn take_waited_at(n: u64, keep: u64, due: Timestamp, now: Timestamp)
+                fn take_waited_at(n: u64, waited: Waited, now: Timestamp)
                     -> Result<Receipt, Denied>;
-                fn try_acquire_waited_at(n: u64, due: Timestamp, now: Timestamp)
-                    -> Result<(), Denied>;
                 fn counts_calls() -> bool;
                 fn undo(receipt: Receipt) -> bool;
                 fn book_at(n: u64, max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied>;

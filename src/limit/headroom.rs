@@ -1,6 +1,6 @@
 //! Views of a limit that keep some permits back.
 
-use super::{Control, Feedback, Limit, Receipt, Settle, with_kept};
+use super::{Control, Feedback, Limit, Receipt, Settle, Waited, with_kept};
 use crate::denied::Denied;
 use crate::rule::Usage;
 use crate::sync::{AtomicU64, Ordering, const_fn};
@@ -118,21 +118,10 @@ macro_rules! keep_back {
             fn take_waited_at(
                 &self,
                 n: u64,
-                keep: u64,
-                due: Timestamp,
+                waited: Waited,
                 now: Timestamp,
             ) -> Result<Receipt, Denied> {
-                self.limit.take_waited_at(n, keep.saturating_add(self.keep()), due, now)
-            }
-
-            #[inline]
-            fn try_acquire_waited_at(
-                &self,
-                n: u64,
-                due: Timestamp,
-                now: Timestamp,
-            ) -> Result<(), Denied> {
-                self.take_waited_at(n, 0, due, now).map(drop)
+                self.limit.take_waited_at(n, waited.keeping(self.keep()), now)
             }
 
             #[inline]

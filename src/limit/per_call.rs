@@ -1,6 +1,6 @@
 use core::time::Duration;
 
-use super::{Control, Feedback, Limit, Receipt, Settle};
+use super::{Control, Feedback, Limit, Receipt, Settle, Waited};
 use crate::denied::Denied;
 use crate::rule::Usage;
 use crate::time::Timestamp;
@@ -71,21 +71,10 @@ impl<L: Limit> Limit for PerCall<L> {
     fn take_waited_at(
         &self,
         _weight: u64,
-        _keep: u64,
-        due: Timestamp,
+        waited: Waited,
         now: Timestamp,
     ) -> Result<Receipt, Denied> {
-        self.0.take_waited_at(1, 0, due, now)
-    }
-
-    #[inline]
-    fn try_acquire_waited_at(
-        &self,
-        _weight: u64,
-        due: Timestamp,
-        now: Timestamp,
-    ) -> Result<(), Denied> {
-        self.0.try_acquire_waited_at(1, due, now)
+        self.0.take_waited_at(1, Waited { keep: waited.keep.and(Some(0)), ..waited }, now)
     }
 
     #[inline]

@@ -10,7 +10,7 @@
 
 use core::time::Duration;
 
-use super::Limit;
+use super::{Limit, Waited};
 use crate::denied::Denied;
 use crate::time::{Timestamp, saturating_nanos};
 
@@ -84,7 +84,7 @@ impl<const CHECKS_FIRST: bool> Schedule<CHECKS_FIRST> {
     ) -> Result<(), Denied> {
         let verdict = match CHECKS_FIRST.then(|| limit.check_at(n, now)) {
             Some(Err(denied)) if denied.retry_after().is_some() => Err(denied),
-            _ => limit.try_acquire_waited_at(n, due, now),
+            _ => limit.take_waited_at(n, Waited::until(due), now).map(drop),
         };
         if let Some(wait) = verdict.err().and_then(|denied| denied.retry_after()) {
             self.due = now + wait;

@@ -82,11 +82,12 @@ pub trait Feedback: Settle {
     /// Grants nothing before `until`, as `Retry-After` asks. A later call cannot shorten the pause.
     /// Reservations that are already made, and threads that block on one, keep their times.
     ///
-    /// A [`TokenBucket`](crate::TokenBucket) or a key has one word of state, so it keeps a pause as
-    /// debt: it refuses as `Exhausted`, it resumes with one permit (a keyed window, at its next
-    /// edge), a reservation on credit goes one permit's time early, and a refund or a cancelled
-    /// reservation pays some of the debt off.
-    /// [`Adjustable`](crate::Adjustable) is the bucket whose pause nothing shortens.
+    /// A [`TokenBucket`](crate::TokenBucket), or a key of a `Keyed` or a `KeyedWindow`, has one word
+    /// of state, so it keeps a pause as debt: it refuses as `Exhausted`, it resumes with one permit
+    /// (a keyed window, at its next edge), a reservation on credit goes one permit's time early, and
+    /// a refund or a cancelled reservation pays some of the debt off. Other limiters refuse as
+    /// `Paused`, and only an operator ends their pause early, as with a
+    /// [`reset`](crate::Control::reset).
     ///
     /// ```
     /// use std::time::Duration;

@@ -15,7 +15,7 @@ const ASK_AGAIN: Duration = Duration::from_millis(50);
 ///
 /// Put it anywhere in a group. While it is closed, threads, tasks and queues that wait for the group
 /// go on waiting, and opening it wakes them. An open gate costs one load. It needs no heap and can
-/// be a `static`.
+/// be a `static`. A [`reset`](Control::reset) of the gate opens it too.
 ///
 /// ```
 /// use penstock::{Gate, Limit, Quota, Reason, TokenBucket};

@@ -4,7 +4,7 @@ use core::time::Duration;
 use super::reservation::{Reservation, Undo};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Limit, Receipt, use_clock};
+use crate::limit::{Control, Limit, Receipt, Waited, use_clock};
 use crate::rule::{Ask, Quota, Ramp, Usage, Warmth};
 use crate::sync::{AtomicU128, Ordering, update_wide};
 use crate::time::{Clock, SystemClock, Timestamp};
@@ -139,24 +139,15 @@ impl<C: Clock> Limit for WarmUp<C> {
     }
 
     fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        self.take_waited_at(n, keep, now, now)
+        self.take_waited_at(n, Waited::until(now).keeping(keep), now)
     }
 
-    fn take_waited_at(
-        &self,
-        n: u64,
-        keep: u64,
-        due: Timestamp,
-        now: Timestamp,
-    ) -> Result<Receipt, Denied> {
+    fn take_waited_at(&self, n: u64, waited: Waited, now: Timestamp) -> Result<Receipt, Denied> {
         // As a reservation that was made at `due`, and has come up by now.
+        let (due, need) = (waited.due, n.saturating_add(waited.kept()));
         let max_wait = now.saturating_duration_since(due);
-        let booked = self.book(Ask { take: n, need: n.saturating_add(keep), max_wait }, due);
+        let booked = self.book(Ask { take: n, need, max_wait }, due);
         booked.map(|(receipt, _)| receipt).map_err(|denied| denied.counted_from(now, due))
-    }
-
-    fn try_acquire_waited_at(&self, n: u64, due: Timestamp, now: Timestamp) -> Result<(), Denied> {
-        self.take_waited_at(n, 0, due, now).map(drop)
     }
 
     fn undo(&self, receipt: Receipt) -> bool {

@@ -14,14 +14,14 @@ pub enum TrySendError<T> {
     /// Either end has closed the queue.
     Closed(T),
     /// The queue has no flow of the number given.
-    NoSuchFlow(T),
+    UnknownFlow(T),
 }
 
 /// This item was not queued, because the queue is closed or has no flow of the number given.
 ///
 /// It holds only the item, so its message is "the queue is closed" for both causes. If
 /// [`Sender::is_closed`](super::Sender::is_closed) is false, the flow was the cause. `try_send` and the
-/// sends with a timeout tell the two apart, with [`TrySendError::NoSuchFlow`].
+/// sends with a timeout tell the two apart, with [`TrySendError::UnknownFlow`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SendError<T>(pub T);
 
@@ -61,7 +61,7 @@ impl<T> TrySendError<T> {
     /// The item that was not queued.
     pub fn into_item(self) -> T {
         match self {
-            Self::Full(item) | Self::Closed(item) | Self::NoSuchFlow(item) => item,
+            Self::Full(item) | Self::Closed(item) | Self::UnknownFlow(item) => item,
         }
     }
 
@@ -71,7 +71,7 @@ impl<T> TrySendError<T> {
         match self {
             Self::Full(_) => TrySendError::Full(item),
             Self::Closed(_) => TrySendError::Closed(item),
-            Self::NoSuchFlow(_) => TrySendError::NoSuchFlow(item),
+            Self::UnknownFlow(_) => TrySendError::UnknownFlow(item),
         }
     }
 }
@@ -126,7 +126,7 @@ impl<T> fmt::Debug for TrySendError<T> {
         f.write_str(match self {
             Self::Full(_) => "Full(..)",
             Self::Closed(_) => "Closed(..)",
-            Self::NoSuchFlow(_) => "NoSuchFlow(..)",
+            Self::UnknownFlow(_) => "UnknownFlow(..)",
         })
     }
 }
@@ -163,7 +163,7 @@ impl<T> fmt::Display for TrySendError<T> {
         f.write_str(match self {
             Self::Full(_) => "the queue is full",
             Self::Closed(_) => CLOSED,
-            Self::NoSuchFlow(_) => "the queue has no such flow",
+            Self::UnknownFlow(_) => "the queue has no such flow",
         })
     }
 }

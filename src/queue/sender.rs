@@ -69,7 +69,7 @@ impl<T> Sender<T> {
     /// Sends items in `flow`, from 0, of a queue made by [`with_flows`](super::with_flows).
     ///
     /// Items for which no flow is named are in flow 0, and other queues have that flow alone. An item
-    /// for a flow that does not exist comes back at once, in [`TrySendError::NoSuchFlow`] or, from
+    /// for a flow that does not exist comes back at once, in [`TrySendError::UnknownFlow`] or, from
     /// the calls that have no other error, in a [`SendError`](super::SendError).
     #[inline]
     pub fn in_flow(&self, flow: usize) -> SendWith<'_, T> {
@@ -140,7 +140,7 @@ impl<'a, T> SendWith<'a, T> {
     pub(super) fn claim(&self, needs_room: bool) -> Result<Option<Claim<'a>>, TrySendError<()>> {
         let (flows, flow) = (self.sender.room().flows.as_ref(), self.terms.flow as usize);
         if flow >= flows.map_or(1, Flows::count) {
-            return Err(TrySendError::NoSuchFlow(()));
+            return Err(TrySendError::UnknownFlow(()));
         }
         match flows {
             None => Ok(None),

@@ -5,9 +5,15 @@ use crate::time::Timestamp;
 
 /// An algorithm and its settings, for a limit that is kept in a file or on a server.
 ///
-/// A [`Quota`] converts to a token bucket. With the `parse` feature, a rule can be read from text
-/// such as `100/s burst 20` or `50/10s sliding`. A store may take a narrower range of rules, and
-/// says so on connecting.
+/// A [`Quota`] converts to a token bucket. A store may take a narrower range of rules, and says so
+/// on connecting. With the `parse` feature, a rule is read from text and prints as such:
+///
+/// | text | rule |
+/// | --- | --- |
+/// | `100/s burst 20` | [`token_bucket`](Rule::token_bucket) |
+/// | `5/2s fixed` | [`fixed_window`](Rule::fixed_window) |
+/// | `6000/min aligned`, `200000/d aligned at 8h` | [`aligned_window`](Rule::aligned_window) |
+/// | `50/10s sliding` | [`sliding_window`](Rule::sliding_window) |
 ///
 /// ```
 /// use penstock::{Quota, Rule, RuleKind, Window};

@@ -43,7 +43,8 @@ impl Usage {
         self.reset_after
     }
 
-    /// The time until a pause or a ban ends. Zero if there is none.
+    /// The time until a pause or a ban ends. Zero if there is none, and `Duration::MAX` for a
+    /// closed [`Gate`](crate::Gate) or another stop that has no end.
     pub const fn paused_for(&self) -> Duration {
         self.paused_for
     }

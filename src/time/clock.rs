@@ -61,3 +61,12 @@ impl Clock for SystemClock {
         Timestamp::ZERO
     }
 }
+
+#[cfg(feature = "std")]
+impl Timestamp {
+    /// Reads the [`SystemClock`].
+    #[inline]
+    pub fn now() -> Self {
+        SystemClock.now()
+    }
+}

@@ -56,13 +56,6 @@ impl Timestamp {
         self.0
     }
 
-    /// Reads the [`SystemClock`](crate::SystemClock).
-    #[cfg(feature = "std")]
-    #[inline]
-    pub fn now() -> Self {
-        super::Clock::now(&super::SystemClock)
-    }
-
     /// The time from `earlier` to `self`, or zero if `earlier` is later.
     #[inline]
     pub const fn saturating_duration_since(self, earlier: Self) -> Duration {

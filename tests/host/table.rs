@@ -53,7 +53,7 @@ fn stored_tiers_and_bans_outlive_their_process() {
     })
     .join();
     let table = open(&[quota(9, 9)], 9).unwrap();
-    assert_eq!((table.tiers(), table.capacity(), table.quota(1)), (2, 64, Some(quota(7, 7))));
+    assert_eq!((table.tier_count(), table.capacity(), table.quota(1)), (2, 64, Some(quota(7, 7))));
     assert_eq!(table.try_acquire(b"eve", 1, 1).unwrap_err().reason(), Reason::Paused);
     assert_eq!(HostLimiter::attach(folder.file("table")).unwrap_err().kind(), ErrorKind::Mismatch);
 }

@@ -106,12 +106,12 @@ fn an_item_for_a_flow_that_does_not_exist_comes_back_at_once() {
     for (sender, flows) in [(with_flows, 3), (plain, 1)] {
         assert_eq!(sender.in_flow(flows - 1).try_send(0), Ok(()));
         for to in [flows, u32::MAX as usize, usize::MAX / 2 + 1].map(|flow| sender.in_flow(flow)) {
-            assert_eq!(to.try_send(1), Err(TrySendError::NoSuchFlow(1)));
-            assert_eq!(to.send_timeout(2, YEAR), Err(TrySendError::NoSuchFlow(2)));
+            assert_eq!(to.try_send(1), Err(TrySendError::UnknownFlow(1)));
+            assert_eq!(to.send_timeout(2, YEAR), Err(TrySendError::UnknownFlow(2)));
             assert_eq!(to.send(3), Err(SendError(3)));
         }
     }
-    assert_eq!(TrySendError::NoSuchFlow(()).to_string(), "the queue has no such flow");
+    assert_eq!(TrySendError::UnknownFlow(()).to_string(), "the queue has no such flow");
 }
 
 #[test]

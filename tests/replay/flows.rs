@@ -77,7 +77,7 @@ pub fn replay(bytes: &[u8]) {
                 let item = Item { id, flow, cost, deadline, is_withdrawn: kind == 4 };
                 let to = deadline.map_or(sender.with_cost(7), |at| sender.with_deadline(at));
                 let expected = match waiting.get_mut(flow) {
-                    None => Err(TrySendError::NoSuchFlow(item)),
+                    None => Err(TrySendError::UnknownFlow(item)),
                     Some(line) if len == capacity || line.len() == per_flow => {
                         Err(TrySendError::Full(item))
                     }

@@ -47,7 +47,7 @@ unsafe fn on_key(
         let table = &needed("table", table)?.0;
         // SAFETY: the caller's promise is the same.
         let key = needed("key", unsafe { array(key.cast(), key_len) })?;
-        if tier >= table.tiers() {
+        if tier >= table.tier_count() {
             return Err(no_tier(tier));
         }
         call(table, key, given(now).unwrap_or_else(|| table.now()))

@@ -24,7 +24,7 @@ pub struct Table {
 impl Table {
     #[inline]
     fn known(&self, tier: Whole) -> PyResult<usize> {
-        let (tier, tiers) = (tier.size(), self.table.tiers());
+        let (tier, tiers) = (tier.size(), self.table.tier_count());
         if tier < tiers {
             Ok(tier)
         } else {

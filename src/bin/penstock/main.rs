@@ -119,7 +119,7 @@ fn set(file: &Path, rule: Rule, tier: Option<usize>) -> Outcome {
         (Subject::Limiter(limiter), None) => limiter.set_rule(rule)?,
         (Subject::Limiter(_), Some(_)) => return Err("a single limit has no tiers".into()),
         (Subject::Table(table) | Subject::Key(table, ..), _) => {
-            let tier = tier.or((table.tiers() == 1).then_some(0));
+            let tier = tier.or((table.tier_count() == 1).then_some(0));
             let tier = tier.ok_or("the table has several tiers: name one with --tier")?;
             table.set_quota(tier, tier_quota(rule)?)?;
         }

@@ -81,7 +81,7 @@ pub struct TableReport {
 impl TableReport {
     pub fn new(table: &HostTable) -> Self {
         let tier = |tier| table.quota(tier).map_or("damaged".into(), |quota| quota.to_string());
-        let tiers = (0..table.tiers()).map(tier).collect();
+        let tiers = (0..table.tier_count()).map(tier).collect();
         Self { tiers, keys: table.occupancy(), capacity: table.capacity() }
     }
 }

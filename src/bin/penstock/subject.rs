@@ -58,6 +58,6 @@ impl Subject {
 }
 
 fn quota_of(table: &HostTable, tier: usize) -> Outcome<Quota> {
-    let last = table.tiers() - 1;
+    let last = table.tier_count() - 1;
     Ok(table.quota(tier).ok_or(format!("tier is {tier}, but must be from 0 to {last}"))?)
 }

@@ -75,8 +75,8 @@ impl<K: ?Sized> KeyedWindow<K> {
     /// assert_eq!(denied.retry_after(), Some(Duration::from_secs(60)));
     /// ```
     ///
-    /// A limit of 2²⁴ or more takes bits from the window's close, which is then rounded up by at most
-    /// a thousandth of the period. [`set_limit`](Self::set_limit) can go up to 2²⁵ − 1, or at least to
+    /// With a limit of 2²⁴ or more, a window can stay open for up to a thousandth of the period
+    /// longer. [`set_limit`](Self::set_limit) can go up to 2²⁵ − 1, or at least to
     /// a permit a nanosecond or twice the first limit, whichever is less.
     ///
     /// # Panics
@@ -105,6 +105,8 @@ keyed_calls!(KeyedWindow);
 
 impl<K: ?Sized, C: Clock, S: BuildHasher> KeyedWindow<K, C, S> {
     /// Puts every key's edges at whole periods from `boundary`. Call it before any key is used.
+    ///
+    /// After [`from_first_call`](KeyedWindow::from_first_call), it makes the windows aligned ones.
     #[must_use]
     pub fn with_boundary(mut self, boundary: Timestamp) -> Self {
         let live = &mut self.table.rule;

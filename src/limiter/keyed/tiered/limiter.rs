@@ -121,7 +121,7 @@ impl<K: ?Sized> Tiered<K> {
 table_calls!(Tiered);
 
 impl<K: ?Sized, C, S> Tiered<K, C, S> {
-    /// Seats a newcomer that finds no room by forgetting another key's debt, so that a flood of
+    /// Makes room for a new key in a full table by forgetting another key's debt, so that a flood of
     /// spoofed keys cannot lock real ones out.
     ///
     /// Of the 16 keys in the slots that the newcomer may take, the one that owes least is forgotten,
@@ -145,7 +145,7 @@ impl<K: ?Sized, C, S> Tiered<K, C, S> {
     }
 
     /// The number of tiers.
-    pub fn tiers(&self) -> usize {
+    pub fn tier_count(&self) -> usize {
         self.table.tiers.len()
     }
 
