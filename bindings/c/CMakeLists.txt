@@ -40,6 +40,7 @@ list(JOIN system_libraries " -l" pc_system_libraries)
 configure_file(cmake/penstock.pc.in penstock.pc @ONLY)
 file(CREATE_LINK ${soname} "${PROJECT_BINARY_DIR}/libpenstock.so" SYMBOLIC)
 
+install(FILES ../../LICENSE-APACHE ../../LICENSE-MIT TYPE DOC)
 install(FILES include/penstock.h include/penstock.hpp TYPE INCLUDE)
 install(FILES "${PENSTOCK_TARGET_DIR}/c/libpenstock.so" TYPE LIB RENAME ${soname})
 install(FILES "${PENSTOCK_TARGET_DIR}/c/libpenstock.a" "${PROJECT_BINARY_DIR}/libpenstock.so"

@@ -10,6 +10,9 @@
  *
  * Threads. "Any" means that any threads may make the call at once, beside any other such call on
  * the same handle.
+ *
+ * Later releases. No struct changes its size or moves a field, and no constant changes its value.
+ * New fields take the place of `reserved`. Expect reasons and codes that are not listed here.
  */
 
 #ifndef PENSTOCK_H
@@ -37,7 +40,11 @@
 #define PENSTOCK_RULE_SIZE 128
 
 /// Why a take was refused. A later release may add more.
-typedef enum penstock_reason {
+enum penstock_reason
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
     /// Too few permits are left.
     PENSTOCK_DENIED_EXHAUSTED = 1,
     /// The request is more than the limit can ever grant at once.
@@ -56,10 +63,21 @@ typedef enum penstock_reason {
     PENSTOCK_DENIED_BAD_ARGUMENT = 8,
     /// A bug in penstock.
     PENSTOCK_DENIED_INTERNAL = 9,
-} penstock_reason;
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum penstock_reason penstock_reason;
+#else
+typedef int32_t penstock_reason;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
 
-/// The kinds of error. A later release may add more.
-typedef enum penstock_code {
+/// The kinds of error. A later release may add more. A file that is refused is left as it is.
+enum penstock_code
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
     /// A pointer that is needed is NULL.
     PENSTOCK_ERROR_NULL = 1,
     /// The text is no rule or quota.
@@ -68,19 +86,32 @@ typedef enum penstock_code {
     PENSTOCK_ERROR_INVALID = 3,
     /// The system refused, as for a missing file or a full disk. See `os_error`.
     PENSTOCK_ERROR_IO = 4,
-    /// The file is foreign, cut short, damaged or of a later version. It is left as it is.
-    PENSTOCK_ERROR_BAD_FILE = 5,
+    /// The file was not made by penstock.
+    PENSTOCK_ERROR_FOREIGN = 5,
+    /// The file is shorter than it was made.
+    PENSTOCK_ERROR_TRUNCATED = 6,
+    /// The file's header, rule or clock is not as penstock writes it.
+    PENSTOCK_ERROR_DAMAGED = 7,
+    /// The file is of a later version of the format.
+    PENSTOCK_ERROR_NEWER = 8,
     /// The limit has another algorithm, or the file holds a table for a limit, or the reverse.
-    PENSTOCK_ERROR_MISMATCH = 6,
+    PENSTOCK_ERROR_MISMATCH = 9,
     /// Another process has held the setters' lock for five seconds.
-    PENSTOCK_ERROR_BUSY = 7,
+    PENSTOCK_ERROR_BUSY = 10,
     /// This system cannot share a limit between processes.
-    PENSTOCK_ERROR_UNSUPPORTED = 8,
+    PENSTOCK_ERROR_UNSUPPORTED = 11,
     /// Other bans and pauses leave no room for a ban.
-    PENSTOCK_ERROR_CROWDED = 9,
+    PENSTOCK_ERROR_CROWDED = 12,
     /// A bug in penstock.
-    PENSTOCK_ERROR_INTERNAL = 10,
-} penstock_code;
+    PENSTOCK_ERROR_INTERNAL = 13,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum penstock_code penstock_code;
+#else
+typedef int32_t penstock_code;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
 
 /// One limit, of this process alone or of all that open its file.
 typedef struct penstock_limit penstock_limit;
@@ -116,7 +147,7 @@ typedef struct penstock_denied {
     /// How long until the permits are there, if nobody else takes them, or PENSTOCK_FOREVER.
     uint64_t retry_after_ns;
     /// Why the take was refused.
-    enum penstock_reason reason;
+    penstock_reason reason;
     /// In a group, the index of the cost that was refused for longest. Otherwise zero.
     uint32_t member;
 } penstock_denied;
@@ -124,14 +155,14 @@ typedef struct penstock_denied {
 /// Why a call failed. It owns no memory.
 typedef struct penstock_error {
     /// What went wrong.
-    enum penstock_code code;
+    penstock_code code;
     /// The system's `errno`, or zero.
     int os_error;
     /// One line of UTF-8 that names the cause. If that is too long, its middle is left out.
     char message[PENSTOCK_MESSAGE_SIZE];
 } penstock_error;
 
-/// How a limit or a table is opened. Zero in any field means the default.
+/// How a limit or a table is opened. Zero in any field means the default, so start from `{0}`.
 typedef struct penstock_options {
     /// For a new file of a sliding window: the most that its limit can be raised to. The default
     /// is four times the first limit, as far as that is within 100,000.
@@ -141,6 +172,8 @@ typedef struct penstock_options {
     /// For a table: where there is no room for a new key, forget another rather than refuse it.
     /// That key starts again with a full burst. It holds for this handle, and is not stored.
     bool evicting;
+    /// Room for the options of a later release. Anything but zeros is an error.
+    uint64_t reserved[6];
 } penstock_options;
 
 /// How much of a limit is used, as X-RateLimit headers report it.
@@ -155,6 +188,8 @@ typedef struct penstock_usage {
     uint64_t reset_after_ns;
     /// The time until a pause or a ban ends. Zero if there is none.
     uint64_t paused_for_ns;
+    /// Room for the fields of a later release. This one writes zeros.
+    uint64_t reserved[3];
 } penstock_usage;
 
 /// A rule or a quota, as text that parses back to it.
@@ -338,11 +373,11 @@ void penstock_meter_free(struct penstock_meter *meter);
 /// Takes `n` permits at `now`, or takes none and leaves `state` as it was.
 ///
 /// Threads: any on the meter, and one at a time on each state.
-bool penstock_meter_try_acquire(const struct penstock_meter *meter,
-                                struct penstock_meter_state *state,
-                                uint64_t n,
-                                uint64_t now,
-                                struct penstock_denied *why);
+bool penstock_meter_try_acquire_at(const struct penstock_meter *meter,
+                                   struct penstock_meter_state *state,
+                                   uint64_t n,
+                                   uint64_t now,
+                                   struct penstock_denied *why);
 
 /// Tells how much of the burst has yet to refill at `now`.
 ///
@@ -374,7 +409,7 @@ bool penstock_meter_refund(const struct penstock_meter *meter,
 /// Describes a `penstock_reason` in a few words. The text is static, and never NULL.
 ///
 /// Threads: any.
-const char *penstock_reason_text(int reason);
+const char *penstock_reason_text(int32_t reason);
 
 /// Joins the table at `path`, or first makes it. A NULL path makes a table of this process alone.
 /// It returns NULL on an error.

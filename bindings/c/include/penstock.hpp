@@ -27,7 +27,10 @@ using Duration = std::chrono::nanoseconds;
 using Time = std::chrono::time_point<std::chrono::system_clock, Duration>;
 /// A moment, or by default the current one on the limit's clock.
 using When = std::optional<Time>;
+/// Value-initialize it for the defaults: `Options options{};`.
 using Options = penstock_options;
+/// What a group takes from one member. `Limit::cost` and `Table::cost` make one.
+using Cost = penstock_cost;
 /// Value-initialize it for a full bucket: `MeterState state{};`.
 using MeterState = penstock_meter_state;
 
@@ -93,17 +96,14 @@ struct Closer {
 
 } // namespace detail
 
+class Verdict;
+
+/// Takes each of the `count` costs in an array, or none.
+inline Verdict try_acquire_all(const Cost* costs, std::size_t count, When now = {}) noexcept;
+
 /// The answer to a take. It is true if the permits were granted.
 class [[nodiscard]] Verdict {
 public:
-    /// Calls a function of penstock.h whose last argument is a refusal.
-    template <class Function, class... Arguments>
-    static Verdict of(Function function, Arguments... arguments) noexcept {
-        Verdict verdict;
-        verdict.granted_ = function(arguments..., &verdict.why_);
-        return verdict;
-    }
-
     explicit operator bool() const noexcept { return granted_; }
     /// Why it was refused. After a grant, this is none of the named reasons.
     penstock_reason reason() const noexcept { return why_.reason; }
@@ -119,7 +119,20 @@ public:
     std::size_t member() const noexcept { return why_.member; }
 
 private:
+    friend class Limit;
+    friend class Table;
+    friend class Meter;
+    friend Verdict try_acquire_all(const Cost*, std::size_t, When) noexcept;
+
     Verdict() = default;
+
+    /// Calls a function of penstock.h whose last argument is a refusal.
+    template <class Function, class... Arguments>
+    static Verdict of(Function function, Arguments... arguments) noexcept {
+        Verdict verdict;
+        verdict.granted_ = function(arguments..., &verdict.why_);
+        return verdict;
+    }
 
     penstock_denied why_{};
     bool granted_ = false;
@@ -211,7 +224,7 @@ public:
     void flush() const { detail::call(penstock_flush, get()); }
 
     /// This limit's part in a `try_acquire_all`.
-    penstock_cost cost(std::uint64_t n) const noexcept { return {n, get(), nullptr, nullptr, 0, 0}; }
+    Cost cost(std::uint64_t n) const noexcept { return {n, get(), nullptr, nullptr, 0, 0}; }
     /// The handle, for penstock.h. This object still owns it.
     const penstock_limit* get() const noexcept { return handle_.get(); }
 
@@ -289,7 +302,7 @@ public:
     void flush() const { detail::call(penstock_table_flush, get()); }
 
     /// A key's part in a `try_acquire_all`. It borrows the key's bytes.
-    penstock_cost cost(Key key, std::size_t tier, std::uint64_t n) const noexcept {
+    Cost cost(Key key, std::size_t tier, std::uint64_t n) const noexcept {
         return {n, nullptr, get(), key.data(), key.size(), tier};
     }
     /// The handle, for penstock.h. This object still owns it.
@@ -313,9 +326,13 @@ private:
     std::unique_ptr<penstock_table, detail::Closer<penstock_table_close>> handle_;
 };
 
+inline Verdict try_acquire_all(const Cost* costs, std::size_t count, When now) noexcept {
+    return Verdict::of(penstock_try_acquire_all, costs, count, detail::stamp(now));
+}
+
 /// Takes each cost, or none: `try_acquire_all({orders.cost(1), weight.cost(20)})`.
-inline Verdict try_acquire_all(std::initializer_list<penstock_cost> costs, When now = {}) noexcept {
-    return Verdict::of(penstock_try_acquire_all, costs.begin(), costs.size(), detail::stamp(now));
+inline Verdict try_acquire_all(std::initializer_list<Cost> costs, When now = {}) noexcept {
+    return try_acquire_all(costs.begin(), costs.size(), now);
 }
 
 /// A token bucket's rule, for states that you keep. Only one thread at a time may use each state.
@@ -325,7 +342,7 @@ public:
         : handle_(detail::call(penstock_meter_new, detail::text(quota))) {}
 
     Verdict try_acquire_at(MeterState& state, std::uint64_t n, Time now) const noexcept {
-        return Verdict::of(penstock_meter_try_acquire, get(), &state, n, detail::stamp(now));
+        return Verdict::of(penstock_meter_try_acquire_at, get(), &state, n, detail::stamp(now));
     }
     Usage usage(const MeterState& state, Time now) const {
         return detail::usage(penstock_meter_get_usage, get(), &state, detail::stamp(now));

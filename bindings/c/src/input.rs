@@ -10,9 +10,11 @@ use penstock::host::Options;
 use penstock::{ParseError, Timestamp};
 
 use crate::output::Failure;
-use crate::output::penstock_code::{PENSTOCK_ERROR_NULL, PENSTOCK_ERROR_PARSE};
+use crate::output::penstock_code::{
+    PENSTOCK_ERROR_INVALID, PENSTOCK_ERROR_NULL, PENSTOCK_ERROR_PARSE,
+};
 
-/// How a limit or a table is opened. Zero in any field means the default.
+/// How a limit or a table is opened. Zero in any field means the default, so start from `{0}`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct penstock_options {
@@ -24,12 +26,26 @@ pub struct penstock_options {
     /// For a table: where there is no room for a new key, forget another rather than refuse it.
     /// That key starts again with a full burst. It holds for this handle, and is not stored.
     pub evicting: bool,
+    /// Room for the options of a later release. Anything but zeros is an error.
+    pub reserved: [u64; 6],
 }
 
-pub(crate) fn file_options(given: Option<&penstock_options>) -> Options {
-    let penstock_options { max_limit, mode, .. } = given.copied().unwrap_or_default();
-    let options = if mode == 0 { Options::new() } else { Options::new().with_mode(mode) };
-    if max_limit == 0 { options } else { options.with_max_limit(max_limit) }
+impl penstock_options {
+    /// NULL means the defaults. An option that this release does not know is refused, not ignored.
+    pub(crate) fn read(given: Option<&Self>) -> Result<Self, Failure> {
+        let options = given.copied().unwrap_or_default();
+        if options.reserved.iter().any(|&word| word != 0) {
+            let message = "`options.reserved` is not zero: start the options from {0}";
+            return Err(Failure::new(PENSTOCK_ERROR_INVALID, message));
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn for_file(self) -> Options {
+        let Self { max_limit, mode, .. } = self;
+        let options = if mode == 0 { Options::new() } else { Options::new().with_mode(mode) };
+        if max_limit == 0 { options } else { options.with_max_limit(max_limit) }
+    }
 }
 
 pub(crate) fn needed<T>(name: &str, pointer: Option<T>) -> Result<T, Failure> {

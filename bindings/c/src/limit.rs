@@ -7,7 +7,7 @@ use libc::c_char;
 use penstock::host::HostLimiter;
 use penstock::{Control, Feedback, Limit, Rule, Settle, Timestamp};
 
-use crate::input::{end, file_options, given, needed, parse, penstock_options, read_path};
+use crate::input::{end, given, needed, parse, penstock_options, read_path};
 use crate::output::{
     attempt, penstock_denied, penstock_error, penstock_rule, penstock_usage, succeeds, verdict,
 };
@@ -59,8 +59,9 @@ pub unsafe extern "C" fn penstock_open_with(
     attempt(error, || {
         // SAFETY: the header's contract.
         let (path, rule) = unsafe { (read_path(path), parse::<Rule>("rule", rule)?) };
+        let options = penstock_options::read(options)?;
         let limit = match path {
-            Some(path) => HostLimiter::open_with(path, rule, file_options(options))?,
+            Some(path) => HostLimiter::open_with(path, rule, options.for_file())?,
             None => HostLimiter::in_process(rule)?,
         };
         Ok(Box::new(penstock_limit(limit)))

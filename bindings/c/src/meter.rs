@@ -70,7 +70,7 @@ pub extern "C" fn penstock_meter_free(meter: Option<Box<penstock_meter>>) {
 ///
 /// Threads: any on the meter, and one at a time on each state.
 #[unsafe(no_mangle)]
-pub extern "C" fn penstock_meter_try_acquire(
+pub extern "C" fn penstock_meter_try_acquire_at(
     meter: Option<&penstock_meter>,
     state: Option<&mut penstock_meter_state>,
     n: u64,

@@ -19,8 +19,8 @@ pub const PENSTOCK_MESSAGE_SIZE: usize = 512;
 /// A size that holds any rule's text, with its NUL.
 pub const PENSTOCK_RULE_SIZE: usize = 128;
 
-/// The kinds of error. A later release may add more.
-#[repr(C)]
+/// The kinds of error. A later release may add more. A file that is refused is left as it is.
+#[repr(i32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum penstock_code {
     /// A pointer that is needed is NULL.
@@ -31,18 +31,24 @@ pub enum penstock_code {
     PENSTOCK_ERROR_INVALID = 3,
     /// The system refused, as for a missing file or a full disk. See `os_error`.
     PENSTOCK_ERROR_IO = 4,
-    /// The file is foreign, cut short, damaged or of a later version. It is left as it is.
-    PENSTOCK_ERROR_BAD_FILE = 5,
+    /// The file was not made by penstock.
+    PENSTOCK_ERROR_FOREIGN = 5,
+    /// The file is shorter than it was made.
+    PENSTOCK_ERROR_TRUNCATED = 6,
+    /// The file's header, rule or clock is not as penstock writes it.
+    PENSTOCK_ERROR_DAMAGED = 7,
+    /// The file is of a later version of the format.
+    PENSTOCK_ERROR_NEWER = 8,
     /// The limit has another algorithm, or the file holds a table for a limit, or the reverse.
-    PENSTOCK_ERROR_MISMATCH = 6,
+    PENSTOCK_ERROR_MISMATCH = 9,
     /// Another process has held the setters' lock for five seconds.
-    PENSTOCK_ERROR_BUSY = 7,
+    PENSTOCK_ERROR_BUSY = 10,
     /// This system cannot share a limit between processes.
-    PENSTOCK_ERROR_UNSUPPORTED = 8,
+    PENSTOCK_ERROR_UNSUPPORTED = 11,
     /// Other bans and pauses leave no room for a ban.
-    PENSTOCK_ERROR_CROWDED = 9,
+    PENSTOCK_ERROR_CROWDED = 12,
     /// A bug in penstock.
-    PENSTOCK_ERROR_INTERNAL = 10,
+    PENSTOCK_ERROR_INTERNAL = 13,
 }
 
 /// Why a call failed. It owns no memory.
@@ -57,7 +63,7 @@ pub struct penstock_error {
 }
 
 /// Why a take was refused. A later release may add more.
-#[repr(C)]
+#[repr(i32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum penstock_reason {
     /// Too few permits are left.
@@ -105,6 +111,8 @@ pub struct penstock_usage {
     pub reset_after_ns: u64,
     /// The time until a pause or a ban ends. Zero if there is none.
     pub paused_for_ns: u64,
+    /// Room for the fields of a later release. This one writes zeros.
+    pub reserved: [u64; 3],
 }
 
 /// A rule or a quota, as text that parses back to it.
@@ -118,7 +126,7 @@ pub struct penstock_rule {
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
-pub extern "C" fn penstock_reason_text(reason: c_int) -> *const c_char {
+pub extern "C" fn penstock_reason_text(reason: i32) -> *const c_char {
     const TEXTS: [(penstock_reason, &CStr); 9] = [
         (PENSTOCK_DENIED_EXHAUSTED, c"the limit is used up"),
         (PENSTOCK_DENIED_TOO_LARGE, c"the request is larger than the limit can ever grant"),
@@ -130,7 +138,7 @@ pub extern "C" fn penstock_reason_text(reason: c_int) -> *const c_char {
         (PENSTOCK_DENIED_BAD_ARGUMENT, c"a pointer is NULL, or a group is malformed"),
         (PENSTOCK_DENIED_INTERNAL, c"a bug in penstock"),
     ];
-    let known = TEXTS.iter().find(|(known, _)| *known as c_int == reason);
+    let known = TEXTS.iter().find(|(known, _)| *known as i32 == reason);
     known.map_or(c"an unknown reason", |(_, text)| text).as_ptr()
 }
 
@@ -165,6 +173,7 @@ impl From<Usage> for penstock_usage {
             remaining: usage.remaining(),
             reset_after_ns: nanos(usage.reset_after()),
             paused_for_ns: nanos(usage.paused_for()),
+            reserved: [0; 3],
         }
     }
 }
@@ -203,11 +212,15 @@ impl From<host::Error> for Failure {
     fn from(error: host::Error) -> Self {
         let code = match error.kind() {
             ErrorKind::Io => PENSTOCK_ERROR_IO,
+            ErrorKind::Foreign => PENSTOCK_ERROR_FOREIGN,
+            ErrorKind::Truncated => PENSTOCK_ERROR_TRUNCATED,
+            ErrorKind::Damaged => PENSTOCK_ERROR_DAMAGED,
+            ErrorKind::Newer => PENSTOCK_ERROR_NEWER,
             ErrorKind::Mismatch => PENSTOCK_ERROR_MISMATCH,
             ErrorKind::Invalid => PENSTOCK_ERROR_INVALID,
             ErrorKind::Busy => PENSTOCK_ERROR_BUSY,
             ErrorKind::Unsupported => PENSTOCK_ERROR_UNSUPPORTED,
-            _ => PENSTOCK_ERROR_BAD_FILE,
+            _ => PENSTOCK_ERROR_INTERNAL,
         };
         let os_error = error.io_error().and_then(std::io::Error::raw_os_error).unwrap_or(0);
         Self { os_error, ..Self::new(code, error) }

@@ -7,7 +7,7 @@ use libc::{c_char, c_void};
 use penstock::host::HostTable;
 use penstock::{Control, Limit, Quota, Rule, Settle, Timestamp};
 
-use crate::input::{array, end, file_options, given, needed, parse, penstock_options, read_path};
+use crate::input::{array, end, given, needed, parse, penstock_options, read_path};
 use crate::output::penstock_code::{PENSTOCK_ERROR_CROWDED, PENSTOCK_ERROR_INVALID};
 use crate::output::{
     Failure, attempt, penstock_denied, penstock_error, penstock_rule, penstock_usage, succeeds,
@@ -20,9 +20,8 @@ use crate::output::{
 pub struct penstock_table(pub(crate) HostTable);
 
 impl penstock_table {
-    fn boxed(table: HostTable, options: Option<&penstock_options>) -> Box<Self> {
-        let is_evicting = options.is_some_and(|options| options.evicting);
-        Box::new(Self(if is_evicting { table.evicting() } else { table }))
+    fn boxed(table: HostTable, options: penstock_options) -> Box<Self> {
+        Box::new(Self(if options.evicting { table.evicting() } else { table }))
     }
 }
 
@@ -77,8 +76,9 @@ pub unsafe extern "C" fn penstock_table_open(
         let quota = |(tier, &text)| unsafe { parse(&format!("tiers[{tier}]"), text) };
         let tiers: Vec<Quota> =
             needed("tiers", texts)?.iter().enumerate().map(quota).collect::<Result<_, _>>()?;
+        let options = penstock_options::read(options)?;
         let table = match path {
-            Some(path) => HostTable::open_with(path, &tiers, capacity, file_options(options))?,
+            Some(path) => HostTable::open_with(path, &tiers, capacity, options.for_file())?,
             None => HostTable::in_process(&tiers, capacity)?,
         };
         Ok(penstock_table::boxed(table, options))
@@ -97,6 +97,7 @@ pub unsafe extern "C" fn penstock_table_attach(
     attempt(error, || {
         // SAFETY: the header's contract.
         let path = needed("path", unsafe { read_path(path) })?;
+        let options = penstock_options::read(options)?;
         Ok(penstock_table::boxed(HostTable::attach(path)?, options))
     })
 }

@@ -107,6 +107,42 @@ static void a_file_keeps_its_count_rule_and_pause(void) {
     CHECK(stat("calls.limit", &file) == 0 && (file.st_mode & 0777) == 0640);
 }
 
+// Makes a limit's file, and writes `byte` at `offset` in it.
+static const char *spoiled(long offset, int byte) {
+    const char *path = "calls.spoiled";
+    remove(path);
+    penstock_close(penstock_open(path, "5/s", NULL));
+    FILE *file = fopen(path, "r+");
+    CHECK(file && fseek(file, offset, SEEK_SET) == 0);
+    CHECK(fputc(byte, file) == byte && fclose(file) == 0);
+    return path;
+}
+
+static void each_fault_of_a_file_has_its_own_code(void) {
+    FAILS(penstock_attach(spoiled(0, 'x'), &error), PENSTOCK_ERROR_FOREIGN, "calls.spoiled");
+    FAILS(penstock_attach(spoiled(8, 2), &error), PENSTOCK_ERROR_NEWER, "version");
+    FAILS(penstock_attach(spoiled(32, 9), &error), PENSTOCK_ERROR_DAMAGED, "damaged");
+    FILE *emptied = fopen("calls.spoiled", "w");
+    CHECK(emptied && fclose(emptied) == 0);
+    FAILS(penstock_attach("calls.spoiled", &error), PENSTOCK_ERROR_TRUNCATED, "calls.spoiled");
+}
+
+static void an_option_of_a_later_release_is_refused(void) {
+    const penstock_options later = {.reserved = {[5] = 1}};
+    const penstock_code invalid = PENSTOCK_ERROR_INVALID;
+    FAILS(penstock_open_with(NULL, "5/s", &later, &error), invalid, "reserved");
+    FAILS(penstock_table_open(NULL, tiers, 2, 8, &later, &error), invalid, "reserved");
+    FAILS(penstock_table_attach("no/such.limit", &later, &error), invalid, "reserved");
+}
+
+// Programs that are already built rely on these.
+static void structs_keep_their_sizes(void) {
+    CHECK(sizeof(penstock_options) == 64 && sizeof(penstock_usage) == 64);
+    CHECK(sizeof(penstock_denied) == 16 && sizeof(penstock_error) == 520);
+    CHECK(sizeof(penstock_cost) == 48 && sizeof(penstock_rule) == 128);
+    CHECK(sizeof(penstock_meter_state) == 8);
+}
+
 static void bad_text_and_bad_files_name_the_cause(void) {
     FAILS(penstock_open(NULL, "-5/s", &error), PENSTOCK_ERROR_PARSE, "cannot be negative");
     FAILS(penstock_open(NULL, "5/\xff", &error), PENSTOCK_ERROR_PARSE, "not UTF-8");
@@ -122,7 +158,7 @@ static void bad_text_and_bad_files_name_the_cause(void) {
 
     FILE *notes = fopen("calls.notes", "w");
     CHECK(notes && fputs(long_path, notes) >= 0 && fclose(notes) == 0);
-    FAILS(penstock_open("calls.notes", "5/s", &error), PENSTOCK_ERROR_BAD_FILE, "calls.notes");
+    FAILS(penstock_open("calls.notes", "5/s", &error), PENSTOCK_ERROR_FOREIGN, "calls.notes");
 }
 
 static void a_table_keeps_keys_apart_and_changes_live(void) {
@@ -202,9 +238,11 @@ static void a_meter_rolls_back_with_its_state(void) {
     penstock_meter_state state = {0}, snapshot = state;
     uint64_t now = penstock_tick(120, 60);
     CHECK(now == 120 * UINT64_C(16666667));
-    CHECK(penstock_meter_try_acquire(meter, &state, 10, now, NULL));
-    REFUSED(penstock_meter_try_acquire(meter, &state, 1, now, &why), PENSTOCK_DENIED_EXHAUSTED);
-    REFUSED(penstock_meter_try_acquire(meter, &state, 1, NOW, &why), PENSTOCK_DENIED_OUT_OF_RANGE);
+    CHECK(penstock_meter_try_acquire_at(meter, &state, 10, now, NULL));
+    REFUSED(penstock_meter_try_acquire_at(meter, &state, 1, now, &why),
+            PENSTOCK_DENIED_EXHAUSTED);
+    REFUSED(penstock_meter_try_acquire_at(meter, &state, 1, NOW, &why),
+            PENSTOCK_DENIED_OUT_OF_RANGE);
     state = snapshot;
     CHECK(penstock_meter_charge(meter, &state, 25, now, NULL));
     CHECK(penstock_meter_refund(meter, &state, 18, now, NULL));
@@ -262,8 +300,8 @@ static void a_null_pointer_is_an_error(void) {
     NULL_IS("table", penstock_table_flush(NULL, &error));
 
     NULL_IS("quota", penstock_meter_new(NULL, &error));
-    BAD(penstock_meter_try_acquire(NULL, &state, 1, 0, &why));
-    BAD(penstock_meter_try_acquire(meter, NULL, 1, 0, &why));
+    BAD(penstock_meter_try_acquire_at(NULL, &state, 1, 0, &why));
+    BAD(penstock_meter_try_acquire_at(meter, NULL, 1, 0, &why));
     NULL_IS("state", penstock_meter_get_usage(meter, NULL, 0, &usage, &error));
     NULL_IS("meter", penstock_meter_charge(NULL, &state, 1, 0, &error));
     NULL_IS("state", penstock_meter_refund(meter, NULL, 1, 0, &error));
@@ -302,6 +340,9 @@ int main(void) {
     corrections_move_the_count();
     a_wait_ends_with_the_permits_or_gives_up();
     a_file_keeps_its_count_rule_and_pause();
+    each_fault_of_a_file_has_its_own_code();
+    an_option_of_a_later_release_is_refused();
+    structs_keep_their_sizes();
     bad_text_and_bad_files_name_the_cause();
     a_table_keeps_keys_apart_and_changes_live();
     a_key_is_corrected_and_banned();

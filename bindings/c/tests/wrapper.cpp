@@ -94,6 +94,9 @@ static void a_group_names_the_member_that_refused() {
     CHECK(penstock::try_acquire_all({orders.cost(1), players.cost("ada", 0, 4)}));
     CHECK(penstock::try_acquire_all({orders.cost(1), players.cost("ada", 0, 4)}).member() == 1);
     CHECK(orders.usage().used == 1);
+
+    const std::vector<penstock::Cost> costs{orders.cost(2), players.cost("eve", 0, 1)};
+    CHECK(penstock::try_acquire_all(costs.data(), costs.size()) && orders.usage().used == 3);
 }
 
 static void a_meter_runs_on_ticks() {

@@ -1,6 +1,7 @@
 """The calls that do not wait, on times of the tests' own."""
 
 import errno
+import importlib.metadata
 import inspect
 import math
 from collections.abc import Callable
@@ -200,3 +201,10 @@ def test_every_public_name_has_a_docstring() -> None:
         for member, value in inspect.getmembers(item):
             if not member.startswith("_") and not hasattr(Exception, member):
                 assert value.__doc__, (name, member)
+
+
+def test_the_installed_package_holds_its_licences_and_types() -> None:
+    files = {file.name: file for file in importlib.metadata.files("penstock") or []}
+    assert {"py.typed", "_native.pyi"} <= files.keys()
+    assert "Apache License" in files["LICENSE-APACHE"].read_text()
+    assert "Permission is hereby granted" in files["LICENSE-MIT"].read_text()

@@ -34,7 +34,7 @@ class Denied(Exception):
     """A wait that gave up. Nothing was taken.
 
     `reason` is "exhausted", "too_large", "crowded", "paused", "out_of_range" or "unavailable".
-    `retry_after` is in seconds, and is `math.inf` if waiting cannot help.
+    A later release may add more. `retry_after` is in seconds, or `math.inf` if waiting cannot help.
     """
 
     def __init__(self, reason: str, retry_after: float) -> None:
