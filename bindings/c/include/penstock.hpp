@@ -76,7 +76,7 @@ inline Duration duration(std::uint64_t ns) noexcept {
 /// C would see only what comes before a NUL, and so another path or rule.
 inline const char* text(const std::string& given) {
     if (given.find('\0') == std::string::npos) return given.c_str();
-    throw Error({PENSTOCK_ERROR_INVALID, 0, "a path or a rule cannot hold a NUL"});
+    throw Error({PENSTOCK_ERROR_INVALID_INPUT, 0, "a path or a rule cannot hold a NUL"});
 }
 
 /// Calls a function whose last argument is an error, and throws that.

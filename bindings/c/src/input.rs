@@ -11,7 +11,7 @@ use penstock::{ParseError, Timestamp};
 
 use crate::output::Failure;
 use crate::output::penstock_code::{
-    PENSTOCK_ERROR_INVALID, PENSTOCK_ERROR_NULL, PENSTOCK_ERROR_PARSE,
+    PENSTOCK_ERROR_INVALID_INPUT, PENSTOCK_ERROR_NULL, PENSTOCK_ERROR_PARSE,
 };
 
 /// How a limit or a table is opened. Zero in any field means the default, so start from `{0}`.
@@ -36,7 +36,7 @@ impl penstock_options {
         let options = given.copied().unwrap_or_default();
         if options.reserved.iter().any(|&word| word != 0) {
             let message = "`options.reserved` is not zero: start the options from {0}";
-            return Err(Failure::new(PENSTOCK_ERROR_INVALID, message));
+            return Err(Failure::new(PENSTOCK_ERROR_INVALID_INPUT, message));
         }
         Ok(options)
     }

@@ -28,17 +28,17 @@ pub enum penstock_code {
     /// The text is no rule or quota.
     PENSTOCK_ERROR_PARSE = 2,
     /// A rule, a size, a tier or an option is out of range.
-    PENSTOCK_ERROR_INVALID = 3,
+    PENSTOCK_ERROR_INVALID_INPUT = 3,
     /// The system refused, as for a missing file or a full disk. See `os_error`.
     PENSTOCK_ERROR_IO = 4,
     /// The file was not made by penstock.
-    PENSTOCK_ERROR_FOREIGN = 5,
+    PENSTOCK_ERROR_FOREIGN_FILE = 5,
     /// The file is shorter than it was made.
     PENSTOCK_ERROR_TRUNCATED = 6,
     /// The file's header, rule or clock is not as penstock writes it.
     PENSTOCK_ERROR_DAMAGED = 7,
     /// The file is of a later version of the format.
-    PENSTOCK_ERROR_NEWER = 8,
+    PENSTOCK_ERROR_NEWER_FORMAT = 8,
     /// The limit has another algorithm, or the file holds a table for a limit, or the reverse.
     PENSTOCK_ERROR_MISMATCH = 9,
     /// Another process has held the setters' lock for five seconds.
@@ -212,12 +212,12 @@ impl From<host::Error> for Failure {
     fn from(error: host::Error) -> Self {
         let code = match error.kind() {
             ErrorKind::Io => PENSTOCK_ERROR_IO,
-            ErrorKind::Foreign => PENSTOCK_ERROR_FOREIGN,
+            ErrorKind::Foreign => PENSTOCK_ERROR_FOREIGN_FILE,
             ErrorKind::Truncated => PENSTOCK_ERROR_TRUNCATED,
             ErrorKind::Damaged => PENSTOCK_ERROR_DAMAGED,
-            ErrorKind::Newer => PENSTOCK_ERROR_NEWER,
+            ErrorKind::Newer => PENSTOCK_ERROR_NEWER_FORMAT,
             ErrorKind::Mismatch => PENSTOCK_ERROR_MISMATCH,
-            ErrorKind::Invalid => PENSTOCK_ERROR_INVALID,
+            ErrorKind::Invalid => PENSTOCK_ERROR_INVALID_INPUT,
             ErrorKind::Busy => PENSTOCK_ERROR_BUSY,
             ErrorKind::Unsupported => PENSTOCK_ERROR_UNSUPPORTED,
             _ => PENSTOCK_ERROR_INTERNAL,

@@ -8,7 +8,7 @@ use penstock::host::HostTable;
 use penstock::{Control, Limit, Quota, Rule, Settle, Timestamp};
 
 use crate::input::{array, end, given, needed, parse, penstock_options, read_path};
-use crate::output::penstock_code::{PENSTOCK_ERROR_CROWDED, PENSTOCK_ERROR_INVALID};
+use crate::output::penstock_code::{PENSTOCK_ERROR_CROWDED, PENSTOCK_ERROR_INVALID_INPUT};
 use crate::output::{
     Failure, attempt, penstock_denied, penstock_error, penstock_rule, penstock_usage, succeeds,
     verdict,
@@ -26,7 +26,7 @@ impl penstock_table {
 }
 
 fn no_tier(tier: usize) -> Failure {
-    Failure::new(PENSTOCK_ERROR_INVALID, format_args!("there is no tier {tier}"))
+    Failure::new(PENSTOCK_ERROR_INVALID_INPUT, format_args!("there is no tier {tier}"))
 }
 
 /// Checks the arguments of a call on one key, and runs it.

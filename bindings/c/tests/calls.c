@@ -91,7 +91,8 @@ static void a_file_keeps_its_count_rule_and_pause(void) {
     penstock_limit *limit = penstock_open_with("calls.limit", "10/h sliding", &options, NULL);
     CHECK(penstock_try_acquire(limit, 7, NULL));
     CHECK(penstock_set_rule(limit, "500/h sliding", NOW, NULL));
-    FAILS(penstock_set_rule(limit, "501/h sliding", NOW, &error), PENSTOCK_ERROR_INVALID, "500");
+    FAILS(penstock_set_rule(limit, "501/h sliding", NOW, &error),
+          PENSTOCK_ERROR_INVALID_INPUT, "500");
     FAILS(penstock_set_rule(limit, "5/h", NOW, &error), PENSTOCK_ERROR_MISMATCH, "sliding");
     CHECK(penstock_pause_until(limit, PENSTOCK_FOREVER, NULL) && penstock_flush(limit, NULL));
     penstock_close(limit);
@@ -119,8 +120,8 @@ static const char *spoiled(long offset, int byte) {
 }
 
 static void each_fault_of_a_file_has_its_own_code(void) {
-    FAILS(penstock_attach(spoiled(0, 'x'), &error), PENSTOCK_ERROR_FOREIGN, "calls.spoiled");
-    FAILS(penstock_attach(spoiled(8, 2), &error), PENSTOCK_ERROR_NEWER, "version");
+    FAILS(penstock_attach(spoiled(0, 'x'), &error), PENSTOCK_ERROR_FOREIGN_FILE, "calls.spoiled");
+    FAILS(penstock_attach(spoiled(8, 2), &error), PENSTOCK_ERROR_NEWER_FORMAT, "version");
     FAILS(penstock_attach(spoiled(32, 9), &error), PENSTOCK_ERROR_DAMAGED, "damaged");
     FILE *emptied = fopen("calls.spoiled", "w");
     CHECK(emptied && fclose(emptied) == 0);
@@ -129,7 +130,7 @@ static void each_fault_of_a_file_has_its_own_code(void) {
 
 static void an_option_of_a_later_release_is_refused(void) {
     const penstock_options later = {.reserved = {[5] = 1}};
-    const penstock_code invalid = PENSTOCK_ERROR_INVALID;
+    const penstock_code invalid = PENSTOCK_ERROR_INVALID_INPUT;
     FAILS(penstock_open_with(NULL, "5/s", &later, &error), invalid, "reserved");
     FAILS(penstock_table_open(NULL, tiers, 2, 8, &later, &error), invalid, "reserved");
     FAILS(penstock_table_attach("no/such.limit", &later, &error), invalid, "reserved");
@@ -150,7 +151,8 @@ static void bad_text_and_bad_files_name_the_cause(void) {
     FAILS(penstock_attach("no/such.limit", &error), PENSTOCK_ERROR_IO, "no/such.limit");
     CHECK(error.os_error == ENOENT);
     CHECK(!penstock_open(NULL, "fast", NULL));
-    FAILS(penstock_table_open(NULL, tiers, 2, 0, NULL, &error), PENSTOCK_ERROR_INVALID, "capacity");
+    FAILS(penstock_table_open(NULL, tiers, 2, 0, NULL, &error),
+          PENSTOCK_ERROR_INVALID_INPUT, "capacity");
 
     char long_path[2000] = {0};
     memset(long_path, 'a', sizeof long_path - 1);
@@ -158,7 +160,7 @@ static void bad_text_and_bad_files_name_the_cause(void) {
 
     FILE *notes = fopen("calls.notes", "w");
     CHECK(notes && fputs(long_path, notes) >= 0 && fclose(notes) == 0);
-    FAILS(penstock_open("calls.notes", "5/s", &error), PENSTOCK_ERROR_FOREIGN, "calls.notes");
+    FAILS(penstock_open("calls.notes", "5/s", &error), PENSTOCK_ERROR_FOREIGN_FILE, "calls.notes");
 }
 
 static void a_table_keeps_keys_apart_and_changes_live(void) {
@@ -169,14 +171,16 @@ static void a_table_keeps_keys_apart_and_changes_live(void) {
     CHECK(penstock_table_try_acquire(table, NULL, 0, 0, 2, NULL));
     REFUSED(penstock_table_acquire(table, "", 0, 0, 1, SECOND, &why), PENSTOCK_DENIED_EXHAUSTED);
     REFUSED(penstock_table_try_acquire(table, "", 0, 2, 1, &why), PENSTOCK_DENIED_UNKNOWN_TIER);
-    FAILS(penstock_table_charge(table, "", 0, 2, 1, NOW, &error), PENSTOCK_ERROR_INVALID, "tier 2");
+    FAILS(penstock_table_charge(table, "", 0, 2, 1, NOW, &error),
+          PENSTOCK_ERROR_INVALID_INPUT, "tier 2");
     CHECK(penstock_table_set_quota(table, 0, "3/h", NOW, NULL) && penstock_table_flush(table, NULL));
     penstock_table_close(table);
 
     table = penstock_table_attach("calls.table", NULL, NULL);
     penstock_rule quota;
     CHECK(penstock_table_get_quota(table, 0, &quota, NULL) && strcmp(quota.text, "3/h") == 0);
-    FAILS(penstock_table_get_quota(table, 2, &quota, &error), PENSTOCK_ERROR_INVALID, "tier 2");
+    FAILS(penstock_table_get_quota(table, 2, &quota, &error),
+          PENSTOCK_ERROR_INVALID_INPUT, "tier 2");
     CHECK(penstock_table_acquire(table, "a\0b", 3, 0, 1, 0, NULL));
     CHECK(!penstock_table_try_acquire_at(table, "a\0b", 3, 0, 1, NOW, NULL));
     uint64_t later = penstock_table_now(table) + 3601 * SECOND;

@@ -67,7 +67,7 @@ static void handles_move_and_errors_throw() {
     const std::string message = thrown_by([] { Limit::in_process("-5/s"); }).what();
     CHECK(message.find("negative") != std::string::npos);
     const std::string cut("5/s\0 sliding", 12);
-    CHECK(thrown_by([&] { Limit::in_process(cut); }).code() == PENSTOCK_ERROR_INVALID);
+    CHECK(thrown_by([&] { Limit::in_process(cut); }).code() == PENSTOCK_ERROR_INVALID_INPUT);
 }
 
 static void a_table_has_a_limit_for_each_key() {
