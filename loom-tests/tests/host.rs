@@ -49,24 +49,74 @@ fn a_memo_gives_the_words_of_the_version_asked_for_or_none() {
     });
 }
 
+type Changing = ChangingWindow<BareClock>;
+
+fn window(limit: u64, seconds: u64) -> Window {
+    Window::new(limit, Duration::from_secs(seconds)).unwrap()
+}
+
+fn floods<const N: usize>(limit: &Changing, seconds: [u64; N]) -> [u64; N] {
+    seconds.map(|second| total(&drain(limit, at_secs(second))))
+}
+
+/// The taker floods before the setter is joined, so it also meets one that has stopped halfway.
 #[test]
-fn a_take_that_races_a_longer_period_opens_no_short_window() {
-    fn window(limit: u64, seconds: u64) -> Window {
-        Window::new(limit, Duration::from_secs(seconds)).unwrap()
-    }
+fn takes_that_race_a_longer_period_open_no_short_window_with_the_new_limit() {
     for boundary in [Some(T0), None] {
         model(3, move || {
-            let clock = BareClock::default();
-            clock.move_to(at_secs(60));
-            let (limit, _) = race(
-                ChangingWindow::new(window(1, 1), boundary, clock),
+            let limit = Changing::new(window(1, 1), boundary, BareClock::default());
+            limit.try_acquire_at(1, T0).unwrap();
+            let (limit, [_, grants]) = race(
+                limit,
                 [
-                    |limit| limit.set_window_at(window(5, 60), at_secs(59)),
+                    |limit| {
+                        limit.set_window_at(window(5, 60), Some(T0), T0);
+                        Grants::new()
+                    },
+                    |limit| take(limit, &[(at_secs(60), 1), (at_secs(60), 4), (at_secs(61), 5)]),
+                ],
+            );
+            let [soon, late, next] = floods(&limit, [61, 119, 120]);
+            assert_eq!([total(&grants) + soon, late, next], [5, 0, 5], "{boundary:?} {grants:?}");
+        });
+    }
+}
+
+#[test]
+fn a_take_that_races_a_shorter_period_leaves_no_long_window() {
+    for boundary in [Some(T0), None] {
+        model(3, move || {
+            let (limit, _) = race(
+                Changing::new(window(5, 60), boundary, BareClock::default()),
+                [
+                    |limit| limit.set_window_at(window(2, 1), Some(T0), at_secs(59)),
                     |limit| limit.try_acquire_at(1, at_secs(60)).unwrap(),
                 ],
             );
-            let rest = [60, 61, 119, 120].map(|second| total(&drain(&limit, at_secs(second))));
-            assert_eq!(rest, [4, 0, 0, 5], "{boundary:?}");
+            assert_eq!(floods(&limit, [60, 61]), [1, 2], "{boundary:?}");
         });
     }
+}
+
+/// The edges move from 0 s and 60 s to 58 s and 118 s. Under neither do 30 s and 57 s part, and the
+/// grants at 59 s count until 118 s.
+#[test]
+fn takes_that_race_a_move_of_the_edges_count_in_the_new_window() {
+    model(3, || {
+        let limit = Changing::new(window(3, 60), Some(T0), BareClock::default());
+        limit.try_acquire_at(2, T0).unwrap();
+        let (limit, [_, grants]) = race(
+            limit,
+            [
+                |limit| {
+                    limit.set_window_at(window(3, 60), Some(at_secs(58)), at_secs(30));
+                    Grants::new()
+                },
+                |limit| take(limit, &[(at_secs(57), 2), (at_secs(59), 1)]),
+            ],
+        );
+        assert_eq!(grants, [(at_secs(59), 1)]);
+        // The take at 59 s either carries the old count along or starts a new one.
+        assert!([[0, 3], [2, 3]].contains(&floods(&limit, [117, 118])));
+    });
 }

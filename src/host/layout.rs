@@ -12,9 +12,9 @@ use crate::config_error::ConfigError;
 use crate::denied::Denied;
 use crate::limit::Receipt;
 use crate::limiter::{
-    Bucket, BucketWords, Fixed, Log, MAX_SLIDING_LIMIT, Pause, Protocol, Sliding, Terms,
+    Bucket, BucketWords, Fixed, Log, MAX_SLIDING_LIMIT, Pause, Protocol, Sliding, Stamped, Terms,
 };
-use crate::rule::{Counter, MAX_PERMITS, MAX_SPAN, Rule, RuleKind, Usage, Window};
+use crate::rule::{MAX_PERMITS, MAX_SPAN, Rule, RuleKind, Usage, Window};
 use crate::sync::{AtomicU128, Versioned};
 use crate::time::{Timestamp, saturating_nanos};
 
@@ -118,16 +118,11 @@ impl Layout {
             return body.put(0, BucketWords::new(quota));
         }
         body.put(TERMS, StoredTerms::new(to_words(rule)));
-        match rule.kind() {
-            RuleKind::AlignedWindow(window, boundary) => {
-                let counter = Counter::aligned(boundary, window.period_nanos());
-                body.put(COUNT, AtomicU128::new(counter.pack()));
-            }
-            RuleKind::SlidingWindow(_) => (0..self.cells()).for_each(|index| {
+        // A fixed window needs no more: zero is a counter with no window open.
+        if self.algorithm == Algorithm::Sliding {
+            for index in 0..self.cells() {
                 body.put(CELLS + index * size_of::<AtomicU128>(), Log::empty_cell(index));
-            }),
-            // Zero is a counter with no window open.
-            _ => {}
+            }
         }
     }
 
@@ -176,6 +171,7 @@ impl Layout {
             Algorithm::Bucket => AnyProtocol::Bucket(Bucket { words: file.get(0), rules: cache }),
             Algorithm::Fixed | Algorithm::Aligned => AnyProtocol::Fixed(Fixed {
                 counter: file.get(COUNT),
+                form: Stamped { periods: &cache.periods },
                 pause: file.get(PAUSE),
                 terms,
             }),
@@ -200,24 +196,14 @@ impl Layout {
     }
 
     /// Puts `rule` in force, which [`check_change`](Layout::check_change) has passed. For one setter
-    /// at a time. `present` tells a time that no grant so far has passed.
-    pub(super) fn set_rule(
-        self,
-        file: &SharedFile,
-        cache: &RuleCache,
-        rule: Rule,
-        now: Timestamp,
-        present: impl Fn() -> Timestamp,
-    ) {
-        let words = to_words(rule);
-        let publish = || file.get::<StoredTerms>(TERMS).write(words);
+    /// at a time.
+    pub(super) fn set_rule(self, file: &SharedFile, cache: &RuleCache, rule: Rule, now: Timestamp) {
+        let publish = || file.get::<StoredTerms>(TERMS).write(to_words(rule));
         match (self.protocol(file, cache), rule.kind()) {
             (AnyProtocol::Bucket(bucket), RuleKind::TokenBucket(quota)) => {
                 bucket.set_quota(quota, now)
             }
-            (AnyProtocol::Fixed(fixed), _) => {
-                fixed.change_terms(self.terms(words), now, present, publish)
-            }
+            (AnyProtocol::Fixed(fixed), _) => fixed.change_terms(now, publish),
             _ => publish(),
         }
     }
@@ -238,7 +224,7 @@ fn to_words(rule: Rule) -> [u64; 3] {
 /// One of the protocols that the limiters of a single process use.
 pub(super) enum AnyProtocol<'a, T> {
     Bucket(Bucket<'a, RuleCache>),
-    Fixed(Fixed<'a, T>),
+    Fixed(Fixed<'a, T, Stamped<'a>>),
     Sliding(Sliding<'a, T>),
 }
 

@@ -145,14 +145,14 @@ impl<C: Clock> HostLimiter<C> {
     /// Changes the rule for all processes, while they call. What is used carries over:
     ///
     /// - A bucket's used permits are paid back at the new rate.
-    /// - A fixed window's open window keeps its count, and closes a new period after it opened. An
-    ///   aligned one closes at the next of the new edges, which brings a whole new limit: so move
-    ///   the edges in the middle of a window.
+    /// - A fixed window's latest window keeps its count, and closes a new period after it opened.
+    ///   So one that has closed is open again if the new period reaches that far.
+    /// - An aligned window keeps its count until the next of the new edges, which brings a whole new
+    ///   limit: so move the edges in the middle of a window.
     /// - A sliding window's grants that still count do so for the new period. One that has expired
     ///   may count again under a longer period, but only if the log still holds it.
     ///
-    /// If the caller is killed halfway, a fixed or aligned window can be left open too long. Repeat
-    /// the call to mend that.
+    /// If the caller is killed halfway, the change has happened or has not.
     ///
     /// ```
     /// use penstock::host::HostLimiter;
@@ -179,9 +179,7 @@ impl<C: Clock> HostLimiter<C> {
     pub fn set_rule_at(&self, rule: impl Into<Rule>, now: Timestamp) -> Result<(), Error> {
         let rule = rule.into();
         self.layout.check_change(rule).map_err(|error| error.at(self.path()))?;
-        let present = || self.clock.now().max(now);
-        self.file
-            .as_only_setter(|| self.layout.set_rule(&self.file, &self.cache, rule, now, present))
+        self.file.as_only_setter(|| self.layout.set_rule(&self.file, &self.cache, rule, now))
     }
 
     /// Grants nothing until somebody calls [`resume`](HostLimiter::resume) or resets the limit.

@@ -1,24 +1,29 @@
 use crate::limiter::Rules;
 use crate::rule::Gcra;
-use crate::sync::Memo;
+use crate::sync::{AtomicU64, Memo};
 
-/// The rules of a bucket in a file. Its setter may be another process, so the first caller here to
-/// meet a quota works its rule out for the rest. The file is never trusted with the result.
-pub(super) struct RuleCache([Memo<{ Gcra::WORDS }>; 2]);
+/// What this process has worked out from the rule in a file. The setter may be another process, so
+/// the first caller here to meet a rule does that for the rest. The file is never trusted with it.
+pub(super) struct RuleCache {
+    /// The arithmetic of each of a bucket's two slots.
+    slots: [Memo<{ Gcra::WORDS }>; 2],
+    /// An aligned window's guess at its next edge.
+    pub(super) periods: AtomicU64,
+}
 
 impl RuleCache {
     pub(super) fn new() -> Self {
-        Self([Memo::new(), Memo::new()])
+        Self { slots: [Memo::new(), Memo::new()], periods: AtomicU64::new(0) }
     }
 }
 
 impl Rules for RuleCache {
     #[inline(always)]
     fn get(&self, slot: usize, changes: u64) -> Option<Gcra> {
-        self.0[slot].get(changes).map(Gcra::from_words)
+        self.slots[slot].get(changes).map(Gcra::from_words)
     }
 
     fn remember(&self, slot: usize, changes: u64, rule: Gcra) {
-        self.0[slot].put(changes, rule.to_words());
+        self.slots[slot].put(changes, rule.to_words());
     }
 }

@@ -41,7 +41,7 @@ pub use warm_up::WarmUp;
 #[cfg(feature = "host")]
 pub(crate) use {
     adjustable::{Bucket, BucketWords, Rules},
-    fixed_window::Fixed,
+    fixed_window::{Fixed, Stamped},
     protocol::{Terms, impl_limit_by_protocol},
     sliding::{Log, MAX_SLIDING_LIMIT, Refunds, Sliding},
 };

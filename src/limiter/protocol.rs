@@ -34,7 +34,7 @@ pub(crate) struct Terms {
     pub(crate) limit: u64,
     /// In nanoseconds, and never zero. A sliding window's includes its margin.
     pub(crate) period: u64,
-    /// An edge of an aligned window. Without it, each edge is whole periods after the last.
+    /// An edge of an aligned window in a file. A `FixedWindow` keeps its edges in its word.
     pub(crate) boundary: Option<Timestamp>,
 }
 

@@ -71,11 +71,16 @@ const _: () = assert!(Timestamp::HORIZON.as_nanos() + (MAX_SPAN.as_nanos() as u6
 
 impl Counter {
     /// No window is open, and the first request opens one.
-    pub(crate) const UNALIGNED: Self = Self { tally: Tally { closes: 0, used: 0 }, aligned: false };
+    pub(crate) const UNALIGNED: Self = Self::new(Tally { closes: 0, used: 0 }, false);
+
+    #[inline]
+    pub(crate) const fn new(tally: Tally, aligned: bool) -> Self {
+        Self { tally, aligned }
+    }
 
     /// An empty window that closes at the first of the edges through `boundary`.
     pub(crate) const fn aligned(boundary: Timestamp, period: u64) -> Self {
-        Self { tally: Tally { closes: boundary.as_nanos() % period, used: 0 }, aligned: true }
+        Self::new(Tally { closes: boundary.as_nanos() % period, used: 0 }, true)
     }
 
     #[inline]
@@ -95,18 +100,18 @@ impl Counter {
     }
 
     /// A counter whose next window, if it is due at `now`, has its edges through `boundary`.
-    #[inline]
+    #[cfg(any(feature = "postgres", feature = "zookeeper"))]
     pub(crate) fn through(self, boundary: Option<Timestamp>, now: Timestamp, period: u64) -> Self {
         let is_closed = now.min(Timestamp::HORIZON).as_nanos() >= self.tally.closes;
         boundary.filter(|_| is_closed).map_or(self, |boundary| Self::aligned(boundary, period))
     }
 
     /// Nothing used at `now`, even if the open window lies far ahead. The edges stay where they are.
-    pub(crate) fn reset(self, boundary: Option<Timestamp>, now: Timestamp, period: u64) -> Self {
+    pub(crate) fn reset(self, now: Timestamp, period: u64) -> Self {
         if !self.aligned {
             return Self::UNALIGNED;
         }
-        let edge = boundary.unwrap_or(Timestamp::from_nanos(self.tally.closes));
+        let edge = Timestamp::from_nanos(self.tally.closes);
         self.with(Self::aligned(edge, period).open(now, period))
     }
 

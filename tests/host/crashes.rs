@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use penstock::host::{ErrorKind, HostLimiter, Options};
-use penstock::{Control, Limit, ManualClock, Rule, RuleKind};
+use penstock::{Control, Limit, Rule, RuleKind};
 
 use crate::common::*;
 use crate::process::*;
@@ -148,22 +148,44 @@ fn a_change_of_rule_cut_off_at_any_instruction_has_happened_or_not() {
 }
 
 #[test]
-fn a_repeat_mends_a_change_of_period_that_was_cut_off() {
-    for (old, new) in [(1, 3_600), (86_400, 1)] {
+fn a_change_of_period_cut_off_at_any_instruction_leaves_whole_windows_of_one_rule() {
+    for (old, new) in [((6, 1), (600, 3_600)), ((6, 86_400), (9, 1))] {
         for index in [1, 2] {
-            let rules = [old, new].map(|period| each_rule(6, secs(period))[index]);
+            let rules = [old, new].map(|(limit, period)| each_rule(limit, secs(period))[index]);
             let change = |limit: &HostLimiter| limit.set_rule_at(rules[1], LATER).unwrap();
             kill_at_every_instruction(rules, change, |left| {
-                let clock = ManualClock::new();
-                clock.set(LATER);
-                let again = HostLimiter::attach(left.path().unwrap()).unwrap().with_clock(clock);
-                again.set_rule(rules[1]).unwrap();
-                let is_aligned = matches!(rules[1].kind(), RuleKind::AlignedWindow(..));
-                let latest_end = if is_aligned { UNIX } else { LATER } + secs(new);
-                assert_eq!(left.available_at(UNIX + secs(new) - NANO), 2);
-                assert_eq!(left.available_at(latest_end), 6);
+                let (limit, period) = if left.rule() == rules[0] { old } else { new };
+                let [first, second] = [1, 2].map(|windows| UNIX + secs(period) * windows);
+                let floods = [first - NANO, first, second - NANO, second].map(|at| flood(left, at));
+                assert_eq!(floods, [limit - 4, limit, 0, limit], "{:?}", left.rule());
             });
         }
+    }
+}
+
+/// The taker may have read the old rule, and goes on only once the change is complete.
+#[test]
+fn a_take_stalled_across_a_change_of_period_opens_a_window_of_the_new_length() {
+    for index in [1, 2] {
+        let rules =
+            [(6, 1), (600, 60)].map(|(limit, period)| each_rule(limit, secs(period))[index]);
+        let instructions_stalling_at = |stall| {
+            let (folder, mut steps) = (Folder::new(), 0);
+            let limit = open(&folder.file("limit"), rules);
+            limit.try_acquire_at(1, UNIX).unwrap();
+            let take = || limit.try_acquire_at(1, UNIX + secs(60)).unwrap();
+            step_through(take, || {
+                if steps == stall {
+                    limit.set_rule_at(rules[1], LATER).unwrap();
+                }
+                steps += 1;
+            });
+            let floods = [60, 61, 119, 120].map(|second| flood(&limit, UNIX + secs(second)));
+            assert_eq!(floods, [599, 0, 0, 600], "stalled at instruction {stall}");
+            steps
+        };
+        let all = instructions_stalling_at(0);
+        (1..12).for_each(|part| _ = instructions_stalling_at(all * part / 16));
     }
 }
 

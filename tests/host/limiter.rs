@@ -3,7 +3,7 @@
 use penstock::host::{ErrorKind, HostClock, HostLimiter, Options};
 use penstock::{
     Adjustable, Control, Feedback, FixedWindow, Limit, ManualClock, Quota, Reason, Rule, RuleKind,
-    SlidingWindow, TokenBucket, Window, queue,
+    SlidingWindow, Timestamp, TokenBucket, Window, queue,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -127,18 +127,38 @@ fn moving_the_edges_leaves_no_sliver_of_a_window() {
 }
 
 #[test]
-fn an_aligned_window_that_closes_between_edges_lasts_until_the_next() {
-    let folder = Folder::new();
-    let rule = Rule::aligned_window(window(600, 60), T0);
-    let limit = HostLimiter::open(folder.file("limit"), rule).unwrap();
-    assert_eq!(flood(&limit, at_secs(60)), 600);
-    // What a take leaves that read a period of one second just before a change.
-    let high_half = 256 + 64 + if cfg!(target_endian = "little") { 8 } else { 0 };
-    patch(&folder.file("limit"), high_half, |closes| closes - at_secs(59).as_nanos());
+fn a_change_with_a_stale_time_forgets_no_grant_of_the_new_window() {
+    let limit = HostLimiter::in_process(Rule::aligned_window(window(5, 60), T0)).unwrap();
+    limit.try_acquire_at(1, at_secs(1)).unwrap();
+    assert_eq!(flood(&limit, at_secs(59)), 4);
+    limit.set_rule_at(Rule::aligned_window(window(5, 60), at_secs(58)), at_secs(30)).unwrap();
+    assert_eq!([59, 117, 118].map(|second| flood(&limit, at_secs(second))), [0, 0, 5]);
+}
 
-    let usage = limit.usage_at(at_secs(61));
-    assert_eq!((usage.used(), usage.reset_after()), (600, secs(59)));
-    assert_eq!([61, 119, 120].map(|second| flood(&limit, at_secs(second))), [0, 0, 600]);
+#[test]
+fn a_longer_period_reopens_the_last_window_if_it_reaches_that_far() {
+    for (changed, floods) in [(30, [7, 0, 10]), (60, [10, 0, 0])] {
+        let limit = HostLimiter::in_process(Rule::fixed_window(window(3, 1))).unwrap();
+        assert_eq!(flood(&limit, T0), 3);
+        limit.set_rule_at(Rule::fixed_window(window(10, 60)), at_secs(changed)).unwrap();
+        assert_eq!([0, 29, 30].map(|later| flood(&limit, at_secs(changed + later))), floods);
+    }
+}
+
+#[test]
+fn an_aligned_window_keeps_its_edges_wherever_its_boundary_is() {
+    for boundary in [0, 1, 6, UNIX.as_nanos(), u64::MAX].map(Timestamp::from_nanos) {
+        for period in [NANO, NANO * 7, YEAR * 50] {
+            let window = Window::new(2, period).unwrap();
+            let limit = HostLimiter::in_process(Rule::aligned_window(window, boundary)).unwrap();
+            let twin = FixedWindow::aligned(window, boundary);
+            let steps = |start| (0..20).map(move |step| start + NANO * step);
+            for now in [T0, UNIX, Timestamp::HORIZON - NANO * 9].into_iter().flat_map(steps) {
+                assert_eq!(limit.try_acquire_at(1, now), twin.try_acquire_at(1, now));
+                assert_eq!(limit.usage_at(now), twin.usage_at(now));
+            }
+        }
+    }
 }
 
 #[test]
@@ -152,9 +172,7 @@ fn a_new_period_opens_no_window_before_its_first_request() {
 #[test]
 fn a_change_with_a_stale_time_cuts_no_window_short() {
     for rule in &each_rule(5, secs(60))[1..3] {
-        let clock = ManualClock::new();
-        clock.set(UNIX);
-        let limit = HostLimiter::in_process(*rule).unwrap().with_clock(clock);
+        let limit = HostLimiter::in_process(*rule).unwrap();
         assert_eq!(flood(&limit, UNIX), 5);
         limit.set_rule_at(*rule, T0).unwrap();
         assert_eq!(wait_of(limit.try_acquire_at(1, UNIX)), Some(secs(60)));

@@ -103,7 +103,7 @@ pub fn strike(signal: libc::c_int, round: u64, mut work: impl FnMut()) -> Child 
 }
 
 /// Runs `work` in a child one instruction at a time, and calls `look` after each.
-fn step_through(work: impl FnOnce(), mut look: impl FnMut()) {
+pub fn step_through(work: impl FnOnce(), mut look: impl FnMut()) {
     let none = ptr::null_mut::<libc::c_void>();
     let mut child = Child::fork(|| {
         // SAFETY: this request reads no pointer.

@@ -1,13 +1,19 @@
 //! The counter that starts again each period.
 
+mod form;
 #[cfg(penstock_loom)]
 pub(super) mod loom;
 mod protocol;
+#[cfg(any(feature = "host", penstock_loom))]
+mod stamped;
 
 use core::fmt;
 use core::time::Duration;
 
+use form::Closing;
 pub(crate) use protocol::Fixed;
+#[cfg(feature = "host")]
+pub(crate) use stamped::Stamped;
 
 use super::pause::Pause;
 use super::protocol::{Terms, impl_limit_by_protocol};
@@ -147,7 +153,7 @@ impl<C: Clock> FixedWindow<C> {
 
     /// [`realign`](FixedWindow::realign) at `now`, which should be no earlier than any grant.
     pub fn realign_at(&self, boundary: Timestamp, now: Timestamp) {
-        self.protocol().realign(boundary, now);
+        self.protocol().change(now, |counter, period| counter.realign(boundary, now, period));
     }
 
     fn forget_usage(&self, now: Timestamp) {
@@ -155,9 +161,9 @@ impl<C: Clock> FixedWindow<C> {
     }
 
     #[inline]
-    fn protocol(&self) -> Fixed<'_, impl Fn() -> Terms> {
+    fn protocol(&self) -> Fixed<'_, impl Fn() -> Terms, Closing> {
         let terms = || Terms::of(self.window());
-        Fixed { counter: &self.counter, pause: &self.pause, terms }
+        Fixed { counter: &self.counter, form: Closing, pause: &self.pause, terms }
     }
 }
 
