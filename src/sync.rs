@@ -45,6 +45,7 @@ pub(crate) use task_line::{TaskLine, Ticket};
 pub(crate) use update::{Backoff, Change, swap_until_won, update, update_wide};
 #[cfg(feature = "alloc")]
 pub(crate) use versioned::Versioned;
+use wide::HALVES_ARE_FASTER;
 #[cfg(feature = "alloc")]
 pub(crate) use wide::fence_after_replace;
 pub(crate) use wide::{high_half, low_half, replace_wide};

@@ -1,21 +1,60 @@
-//! The two cells through which a limit's file publishes its rule, and a fixed window's change of
-//! period. The rest of its protocols are those of the other models.
+//! The two cells through which a limit's file publishes its rule, its clock's words, a fixed window's
+//! change of period, and the load of a wide word by halves. The rest of a file's protocols are those
+//! of the other models.
 
 extern crate penstock_loom as penstock;
 
 mod common;
+#[path = "../../src/sync/halves.rs"]
+mod halves;
 #[path = "../../src/sync/memo.rs"]
 mod memo;
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../../src/sync/loom.rs"]
+mod platform;
+#[path = "../../src/host/time_base.rs"]
+mod time_base;
+#[allow(dead_code)]
+#[path = "../../src/sync/update.rs"]
+mod update;
 #[path = "../../src/sync/versioned.rs"]
 mod versioned;
+#[allow(dead_code)]
+#[path = "../../src/sync/wide.rs"]
+mod wide;
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use common::*;
-use loom::sync::atomic::{AtomicU64, Ordering, fence};
+use halves::{load_by_high, load_by_low};
 use memo::Memo;
-use penstock::{ChangingWindow, Limit, Window};
+use penstock::{self as time, ChangingWindow, Limit, Window};
+use platform::*;
+use rule::join;
+use time_base::TimeBase;
 use versioned::Versioned;
+use wide::{high_half, low_half, replace_wide};
+
+// What those files import from the crate's private modules.
+
+/// As on x86. The other models load the whole word, which keeps their schedules few.
+const HALVES_ARE_FASTER: bool = true;
+
+mod sync {
+    pub(crate) use crate::update::update_wide;
+    pub(crate) use crate::{AtomicU64, AtomicU128, Ordering};
+}
+
+mod rule {
+    pub fn join(high: u64, low: u64) -> u128 {
+        u128::from(high) << 64 | u128::from(low)
+    }
+
+    pub fn split(word: u128) -> (u64, u64) {
+        ((word >> 64) as u64, word as u64)
+    }
+}
 
 #[test]
 fn a_reader_gets_the_words_of_one_write() {
@@ -46,6 +85,59 @@ fn a_memo_gives_the_words_of_the_version_asked_for_or_none() {
         let (memo, _) = race(Memo::new(), [meet::<0>, meet::<0>, meet::<1>]);
         meet::<1>(&memo);
         assert_eq!((memo.get(0), memo.get(1)), (None, Some([11; 2])));
+    });
+}
+
+/// The half that guards goes 0, 1, 1, 2, and the other changes each time. Each write follows a note.
+#[test]
+fn a_load_by_halves_gives_a_value_that_the_word_held_and_what_came_before_it() {
+    const HELD: [(u64, u64); 4] = [(0, 0), (1, 7), (1, 5), (2, 9)];
+    fn word<const BY_HIGH: bool>(index: usize) -> u128 {
+        let (guard, other) = HELD[index];
+        if BY_HIGH { join(guard, other) } else { join(other, guard) }
+    }
+    fn write<const BY_HIGH: bool>((wide, note): &(AtomicU128, AtomicUsize)) {
+        for index in 1..HELD.len() {
+            note.store(index, Ordering::Relaxed);
+            assert!(replace_wide(wide, word::<BY_HIGH>(index - 1), word::<BY_HIGH>(index)));
+        }
+    }
+    fn read<const BY_HIGH: bool>((wide, note): &(AtomicU128, AtomicUsize)) {
+        let seen = if BY_HIGH { load_by_high(wide) } else { load_by_low(wide) };
+        let index = (0..HELD.len()).find(|&index| word::<BY_HIGH>(index) == seen);
+        assert!(index.expect("a torn value") <= note.load(Ordering::Relaxed));
+    }
+    for racers in [[write::<true>, read::<true>], [write::<false>, read::<false>]] {
+        model(3, move || _ = race((AtomicU128::new(0), AtomicUsize::new(0)), racers));
+    }
+}
+
+const SECOND: u64 = 1_000_000_000;
+
+/// As boot 1 left it, with no reading past 500 s.
+fn rebooted() -> TimeBase {
+    TimeBase { base: AtomicU128::new(join(1, 7)), ceiling: AtomicU64::new(500 * SECOND) }
+}
+
+/// Opens the file at `since_boot` seconds into boot 2, and reads its clock. Gives the offset too.
+fn open_and_read(base: &TimeBase, since_boot: u64, wall_time: u64) -> (u64, u64) {
+    let offset = base.offset(2, || since_boot * SECOND, || wall_time * SECOND).unwrap();
+    base.cover(since_boot * SECOND + offset);
+    (since_boot * SECOND + offset, offset)
+}
+
+/// The wall clock is stepped between the two, from behind the file's time to ahead of it.
+#[test]
+fn processes_that_race_to_set_the_clock_agree_and_no_boot_starts_before_a_reading() {
+    model(3, || {
+        let (base, [(first, offset), (second, other_offset)]) = race(
+            rebooted(),
+            [|base| open_and_read(base, 10, 100), |base| open_and_read(base, 20, 900)],
+        );
+        assert_eq!(offset, other_offset);
+        assert!([490 * SECOND, 880 * SECOND].contains(&offset), "{offset}");
+        let next_boot = base.offset(3, || 0, || 0).unwrap();
+        assert!(next_boot >= first.max(second), "{next_boot} after {first} and {second}");
     });
 }
 

@@ -7,7 +7,7 @@ extern crate penstock_loom as penstock;
 mod common;
 
 use common::*;
-use penstock::{Limit, Quota, Sharded, Timestamp, TokenBucket};
+use penstock::{Control, Limit, Quota, Sharded, Timestamp, TokenBucket};
 
 type Limiter = (Sharded<BareClock>, BareClock);
 
@@ -240,4 +240,53 @@ fn a_seat_passes_on_the_time_of_its_last_spend() {
             assert_within_quota(ONE_SLOT, &[grants.concat(), rest.collect()].concat());
         });
     }
+}
+
+/// A call stamped here draws a lease that serves no earlier one, and puts the bucket out of reach.
+const WILD: Timestamp = at_secs(1_000);
+
+#[test]
+fn takes_that_race_a_reset_get_the_bucket_and_the_lease_once() {
+    model(3, || {
+        let limiter = limiter();
+        limiter.0.try_acquire_at(1, WILD).unwrap();
+        let ((limit, _), grants) = race(
+            limiter,
+            [
+                |(limit, _)| {
+                    limit.reset_at(T0);
+                    take(limit, &[(T0, 1)])
+                },
+                |(limit, _)| take(limit, &[(T0, 1), (T0, 3)]),
+            ],
+        );
+        assert_eq!(total(&grants.concat()) + total(&drain(&limit, T0)), SHARED + LEASE);
+    });
+}
+
+#[test]
+fn a_reset_that_races_a_draw_forgives_that_draw_or_none() {
+    model(3, || {
+        let ((limit, _), _) = race(
+            limiter(),
+            [|(limit, _)| limit.reset_at(T0), |(limit, _)| limit.try_acquire_at(1, T0).unwrap()],
+        );
+        let left = total(&drain(&limit, T0));
+        assert!([SHARED - 1, SHARED + LEASE].contains(&left), "{left}");
+    });
+}
+
+#[test]
+fn a_handle_that_races_a_reset_spends_its_lease_once() {
+    model(3, || {
+        let (limit, _) = limiter();
+        let mut handle = limit.local();
+        handle.try_acquire_at(1, WILD).unwrap();
+        let reset = loom::thread::spawn(move || limit.reset_at(T0));
+        let mut grants =
+            |calls| (0..calls).filter(|_| handle.try_acquire_at(1, T0).is_ok()).count();
+        let racing = grants(2);
+        reset.join().unwrap();
+        assert_eq!((racing + grants(2 * SHARED)) as u64, SHARED + LEASE);
+    });
 }

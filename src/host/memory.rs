@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
+use super::time_base::TimeBase;
 use crate::limiter::keyed::{LinePair, TableHeader, Tier, TiersHeader};
 use crate::limiter::{BucketWords, Pause, Refunds};
 use crate::sync::{AtomicU64, AtomicU128, Versioned};
@@ -31,6 +32,8 @@ unsafe impl Words for Pause {}
 unsafe impl Words for Refunds {}
 // SAFETY: `repr(C)`, of atomic integers and transparent wrappers of them.
 unsafe impl Words for BucketWords {}
+// SAFETY: `repr(C)`, of atomic integers.
+unsafe impl Words for TimeBase {}
 // SAFETY: `repr(C)`, of atomic integers.
 unsafe impl<const N: usize> Words for Versioned<N> {}
 // SAFETY: `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.

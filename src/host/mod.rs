@@ -18,6 +18,7 @@ mod os;
 mod rule_cache;
 mod table;
 mod table_layout;
+mod time_base;
 
 pub use clock::HostClock;
 pub use error::{Error, ErrorKind};

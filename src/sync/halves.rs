@@ -3,7 +3,7 @@
 //! One half is read before and after the other. If it is the same both times and never goes back to
 //! an earlier value, the two halves were the word at one moment.
 
-use super::{AtomicU128, Ordering, fence, high_half, low_half};
+use super::{AtomicU128, HALVES_ARE_FASTER, Ordering, fence, high_half, low_half};
 
 /// An Acquire load of a word whose low half only grows.
 #[inline(always)]
@@ -25,9 +25,7 @@ fn load_between(
     other: impl Fn(&AtomicU128) -> u64,
     high_first: impl Fn(u64, u64) -> (u64, u64),
 ) -> u128 {
-    // Only x86 keeps loads in order for free.
-    if cfg!(all(target_arch = "x86_64", target_pointer_width = "64", not(any(miri, penstock_loom))))
-    {
+    if HALVES_ARE_FASTER {
         let acquiring = |half: u64| {
             fence(Ordering::Acquire);
             half

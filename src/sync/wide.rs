@@ -7,6 +7,10 @@
 
 use super::{AtomicU128, Ordering};
 
+/// Whether three Acquire loads of halves beat one of the whole. Only x86 keeps loads in order for free.
+pub(super) const HALVES_ARE_FASTER: bool =
+    cfg!(all(target_arch = "x86_64", target_pointer_width = "64", not(any(miri, penstock_loom))));
+
 /// The upper 64 bits of `word`, as a Relaxed load would give them.
 #[inline]
 pub(crate) fn high_half(word: &AtomicU128) -> u64 {
