@@ -27,6 +27,7 @@ mod line {
 
     impl Line {
         pub const WORDS: usize = 2;
+        pub const WORDS_FOR_TIME: usize = 2;
 
         pub fn at(&self, count: u64) -> Option<u64> {
             let counted = count.wrapping_sub(self.origin);

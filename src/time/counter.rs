@@ -4,11 +4,16 @@ use std::sync::OnceLock;
 
 use super::os;
 use super::steered::{Sources, SteeredClock};
+#[cfg(target_arch = "x86_64")]
+use super::tsc::Tsc;
 use crate::sync::{AtomicBool, Ordering};
 
 static CLOCK: SteeredClock = SteeredClock::new();
 /// One for the process: making a `quanta::Clock` runs CPUID, which traps in a virtual machine.
 static COUNTER: OnceLock<quanta::Clock> = OnceLock::new();
+/// The same counter, if it can be read without a call.
+#[cfg(target_arch = "x86_64")]
+static TSC: OnceLock<Tsc> = OnceLock::new();
 
 impl Sources for quanta::Clock {
     #[inline]
@@ -28,6 +33,16 @@ impl Sources for quanta::Clock {
 /// Nanoseconds since the Unix epoch.
 #[inline]
 pub(super) fn now() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(tsc) = TSC.get() {
+        return CLOCK.now(tsc);
+    }
+    through_quanta()
+}
+
+#[cfg_attr(target_arch = "x86_64", cold, inline(never))]
+#[cfg_attr(not(target_arch = "x86_64"), inline)]
+fn through_quanta() -> u64 {
     match COUNTER.get() {
         Some(counter) => CLOCK.now(counter),
         None => calibrate(),
@@ -41,6 +56,10 @@ fn calibrate() -> u64 {
     // Relaxed: it only picks one thread, and `COUNTER` publishes the result.
     if !BEGUN.swap(true, Ordering::Relaxed) {
         COUNTER.get_or_init(quanta::Clock::new);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(tsc) = COUNTER.get().and_then(Tsc::behind) {
+            TSC.get_or_init(|| tsc);
+        }
     }
     CLOCK.raise_floor(os::now())
 }

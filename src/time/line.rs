@@ -39,6 +39,8 @@ pub(super) struct Line {
 
 impl Line {
     pub(super) const WORDS: usize = 6;
+    /// [`Line::at`] needs only the first so many.
+    pub(super) const WORDS_FOR_TIME: usize = 4;
 
     /// The time at `count`, if the line covers it.
     #[inline]
@@ -86,12 +88,12 @@ impl Line {
     }
 
     pub(super) const fn to_words(self) -> [u64; Self::WORDS] {
-        [self.origin.count, self.origin.nanos, self.counts, self.start, self.slope, self.rate]
+        [self.origin.count, self.counts, self.start, self.slope, self.origin.nanos, self.rate]
     }
 
     #[inline]
     pub(super) const fn from_words(words: [u64; Self::WORDS]) -> Self {
-        let [count, nanos, counts, start, slope, rate] = words;
+        let [count, counts, start, slope, nanos, rate] = words;
         Self { origin: Sample { count, nanos }, counts, start, slope, rate }
     }
 }

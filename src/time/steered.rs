@@ -51,7 +51,7 @@ impl SteeredClock {
     #[inline]
     pub(super) fn now(&self, sources: &impl Sources) -> u64 {
         let count = sources.count();
-        match self.current().and_then(|(_, line)| line.at(count)) {
+        match self.current::<{ Line::WORDS_FOR_TIME }>().and_then(|(_, line)| line.at(count)) {
             Some(nanos) => nanos.max(self.floor.load(Ordering::Relaxed)),
             None => self.steer(sources),
         }
@@ -62,12 +62,13 @@ impl SteeredClock {
         self.floor.fetch_max(nanos, Ordering::Relaxed).max(nanos)
     }
 
-    /// The line and its version, unless it is being written.
+    /// The line and its version, unless it is being written. Only its first `N` words are read.
     #[inline]
-    fn current(&self) -> Option<(u64, Line)> {
+    fn current<const N: usize>(&self) -> Option<(u64, Line)> {
         // Acquire, with the last store in `publish`: the words are no older than the version.
         let version = self.version.load(Ordering::Acquire) & !1;
-        let words = self.line.each_ref().map(|word| word.load(Ordering::Relaxed));
+        let word = |at: usize| if at < N { self.line[at].load(Ordering::Relaxed) } else { 0 };
+        let words = core::array::from_fn(word);
         // Acquire, with the fence in `publish`: a word of a later line shows in the version.
         fence(Ordering::Acquire);
         // Acquire, with the swap in `publish`: who finds the line gone finds its end in `floor`.
@@ -79,7 +80,7 @@ impl SteeredClock {
     #[cold]
     #[inline(never)]
     fn steer(&self, sources: &impl Sources) -> u64 {
-        let current = self.current();
+        let current = self.current::<{ Line::WORDS }>();
         let (before, nanos, after) = (sources.count(), sources.os_nanos(), sources.count());
         let Some((version, line)) = current else { return self.raise_floor(nanos) };
         if let Some(nanos) = line.at(after) {
