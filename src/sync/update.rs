@@ -10,6 +10,8 @@ pub(crate) struct Change<T> {
 }
 
 /// Stands aside after a lost race, so that the winner keeps the cache line for a run of calls.
+///
+/// It is for a caller that must read several words again. One word has [`swap_until_won`].
 pub(crate) struct Backoff {
     length: u32,
 }

@@ -10,7 +10,7 @@
 
 #[cfg(feature = "std")]
 use crate::denied::{Denied, Reason};
-use crate::sync::{AtomicU64, Backoff, Ordering, Signal, SpinLock};
+use crate::sync::{AtomicU64, Ordering, Signal, SpinLock, swap_until_won};
 
 pub(super) const MAX_COUNT: usize = 1_000_000_000;
 const NONE_FREE: u64 = 1 << 31;
@@ -104,22 +104,13 @@ impl Places {
 
     #[inline]
     fn change(&self, step: impl Fn(u64) -> Option<u64>) -> bool {
-        let mut backoff = Backoff::new();
-        loop {
-            // Relaxed: the CAS checks it.
-            let before = self.word.load(Ordering::Relaxed);
-            let Some(after) = step(before) else { return false };
-            // Acquire, with the Release in `leave`: work done inside comes before the next entry.
-            match self.word.compare_exchange_weak(
-                before,
-                after,
-                Ordering::Acquire,
-                Ordering::Relaxed,
-            ) {
-                Ok(_) => return true,
-                Err(_) => backoff.pause(),
-            }
-        }
+        // Relaxed: the CAS checks it.
+        let word = self.word.load(Ordering::Relaxed);
+        // Acquire, with the Release in `leave`: work done inside comes before the next entry.
+        let swap = |before, after| {
+            self.word.compare_exchange(before, after, Ordering::Acquire, Ordering::Relaxed)
+        };
+        swap_until_won(word, |word| step(word).ok_or(()), swap).is_ok()
     }
 }
 
