@@ -80,6 +80,17 @@ fn two_threads(limit: &HostLimiter) -> impl Run {
 }
 
 fn two_processes(limit: &HostLimiter) -> impl Run {
+    // Started by the first sample, so that a run that filters this row out starts no process.
+    let mut partner = None;
+    timing_spans(limit, move |span| {
+        let (ask, answers) = partner.get_or_insert_with(|| start_partner(limit));
+        writeln!(ask, "{}\n{}", span[0], span[1]).expect("a living partner");
+        flood(limit, span) + answers.next().expect("a count")
+    })
+}
+
+/// Where to send it spans, and the calls that it made in each.
+fn start_partner(limit: &HostLimiter) -> (impl Write, impl Iterator<Item = u64>) {
     #[allow(clippy::zombie_processes)]
     // It ends when its input closes, and this program soon after.
     let partner = Command::new(env::current_exe().expect("this program's path"))
@@ -88,12 +99,8 @@ fn two_processes(limit: &HostLimiter) -> impl Run {
         .stdout(Stdio::piped())
         .spawn()
         .expect("a second process");
-    let (mut ask, answers) = partner.stdin.zip(partner.stdout).expect("two pipes");
-    let mut answers = BufReader::new(answers).lines().map(|line| line.ok()?.parse::<u64>().ok());
-    timing_spans(limit, move |span| {
-        writeln!(ask, "{}\n{}", span[0], span[1]).expect("a living partner");
-        flood(limit, span) + answers.next().flatten().expect("a count")
-    })
+    let (ask, answers) = partner.stdin.zip(partner.stdout).expect("two pipes");
+    (ask, BufReader::new(answers).lines().map_while(|line| line.ok()?.parse().ok()))
 }
 
 /// In the second process, floods each span that it is sent. Tells whether this is that process.
