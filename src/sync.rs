@@ -15,8 +15,6 @@ mod memo;
 #[cfg(feature = "std")]
 mod openings;
 #[cfg(feature = "std")]
-mod seats;
-#[cfg(feature = "std")]
 mod signal;
 mod spin_lock;
 #[cfg(feature = "std")]
@@ -26,6 +24,8 @@ mod task_line;
 mod update;
 #[cfg(feature = "alloc")]
 mod versioned;
+#[cfg(feature = "std")]
+mod waker_slots;
 mod wide;
 
 pub(crate) use core::sync::atomic::Ordering;

@@ -114,7 +114,7 @@ fn a_waiter_that_gives_up_swallows_no_wake_up() {
 }
 
 #[test]
-fn of_two_that_race_for_the_last_waiters_seat_one_is_refused() {
+fn of_two_that_race_for_the_last_place_in_line_one_is_refused() {
     model(3, || {
         let door = Arc::new(Bulkhead::new(1).with_max_waiters(1));
         let held = Cell::new(door.try_enter_owned().ok());

@@ -7,13 +7,13 @@ mod common;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/sync/loom.rs"]
 mod platform;
-#[path = "../../src/sync/seats.rs"]
-mod seats;
 #[allow(dead_code)]
 #[path = "../../src/sync/signal.rs"]
 mod signal;
 #[path = "../../src/sync/task_line.rs"]
 mod task_line;
+#[path = "../../src/sync/waker_slots.rs"]
+mod waker_slots;
 
 use std::pin::pin;
 use std::sync::atomic::Ordering;
@@ -23,9 +23,9 @@ use std::time::Duration;
 use common::*;
 use penstock::{Clock, Gate, Limit, ManualClock, Timestamp, TokenBucket};
 use platform::*;
-use seats::State;
 use signal::{Signal, this_thread};
 use task_line::TaskLine;
+use waker_slots::State;
 
 /// A count that waiters watch. Every access is Relaxed, so only the signal orders anything.
 struct Watched {
@@ -199,7 +199,7 @@ fn a_notifier_suspended_for_good_after_choosing_holds_nobody_up() {
     model(3, || {
         let suspended_then_another = |room: &Room| {
             // A notifier chooses the waiter and gets no further. Its place is taken meanwhile.
-            room.signal.seats.iter().any(|seat| seat.try_step(State::Waiting, State::Chosen));
+            room.signal.waker_slots.iter().any(|seat| seat.try_step(State::Waiting, State::Chosen));
             room.free_one();
         };
         race(Room::new(), [Room::wait, suspended_then_another]);

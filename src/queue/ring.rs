@@ -27,7 +27,7 @@ use crate::sync::{Arc, AtomicU64, Backoff, Ordering, UnsafeCell};
 
 /// A producer that is left less room than this stands aside, in a ring of at least four times as much.
 ///
-/// Each look at `end` makes the consumer wait for that cache line. A producer at its heels would look
+/// Each look at `end` makes the consumer wait for that cache line. A producer right behind it would look
 /// for every value, and halve its speed.
 const LITTLE_ROOM: usize = 32;
 
@@ -59,7 +59,7 @@ struct Loan {
     position: u64,
     slot: usize,
     /// See [`LITTLE_ROOM`].
-    is_at_heels: bool,
+    has_little_room: bool,
 }
 
 /// Side by side, because a cell mostly names its own slot.
@@ -160,7 +160,7 @@ impl<T> Ring<T> {
             // Acquire, with the Release below: a new count beside an old end would make a ring
             // look full that never was.
             let position = self.loans.next.load(Ordering::Acquire);
-            let is_at_heels = self.find_room(position)?;
+            let has_little_room = self.find_room(position)?;
             let cell = self.read(position);
             if self.laps.is(cell, position, Stage::Sealed) {
                 return Err(Refusal::Sealed);
@@ -174,7 +174,7 @@ impl<T> Ring<T> {
                 Ordering::Relaxed,
             );
             if lent.is_ok() {
-                return Ok(Loan { position, slot: self.laps.slot(cell), is_at_heels });
+                return Ok(Loan { position, slot: self.laps.slot(cell), has_little_room });
             }
             backoff.pause();
         }
@@ -212,14 +212,14 @@ impl<T> Producer<T> {
     #[inline]
     pub(super) fn push(&self, value: T) -> Result<(), (T, Refusal)> {
         let ring = &*self.0;
-        let Loan { position, slot, is_at_heels } = match ring.borrow_slot() {
+        let Loan { position, slot, has_little_room } = match ring.borrow_slot() {
             Ok(loan) => loan,
             Err(refusal) => return Err((value, refusal)),
         };
         // SAFETY: the slot is lent to this call alone.
         unsafe { ring.with_slot(slot, |empty| _ = empty.write(value)) };
         if ring.publish(position, slot) {
-            if is_at_heels {
+            if has_little_room {
                 Backoff::new().pause();
             }
             return Ok(());

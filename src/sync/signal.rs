@@ -17,7 +17,7 @@ use core::task::Waker;
 use std::sync::Arc;
 use std::task::Wake;
 
-use super::seats::{Seat, Seats, State};
+use super::waker_slots::{State, WakerSlot, WakerSlots};
 use super::{AtomicUsize, Futex, Ordering, const_fn, fence, futex_wait, futex_wake_all, thread};
 
 // Unless marked, accesses are Relaxed: the fences order them.
@@ -28,17 +28,17 @@ pub(crate) struct Signal {
     listening: AtomicUsize,
     /// Threads inside [`Signal::wait_in_turn`].
     taking_turns: AtomicUsize,
-    /// The seat at which the search for the next turn starts, so that no waiter is passed over.
+    /// The slot at which the search for the next turn starts, so that no waiter is passed over.
     /// Any value is correct, so loom need not see it.
     next_turn: core::sync::atomic::AtomicUsize,
     epoch: Futex,
-    pub(super) seats: Seats,
+    pub(super) slots: WakerSlots,
 }
 
 /// While this lives, notifications wake its waker.
 pub(crate) struct Listener<'a> {
     signal: &'a Signal,
-    seat: &'a Seat,
+    slot: &'a WakerSlot,
     count: &'a AtomicUsize,
 }
 
@@ -51,7 +51,7 @@ impl Signal {
                 taking_turns: AtomicUsize::new(0),
                 next_turn: core::sync::atomic::AtomicUsize::new(0),
                 epoch: Futex::new(0),
-                seats: Seats::new(),
+                slots: WakerSlots::new(),
             }
         }
     }
@@ -94,16 +94,16 @@ impl Signal {
     #[cold]
     fn wake_all(&self) {
         self.wake_parked();
-        self.seats.iter().filter(|seat| seat.is_taken()).for_each(Seat::wake);
+        self.slots.iter().filter(|slot| slot.is_taken()).for_each(WakerSlot::wake);
     }
 
     #[cold]
     fn wake_one(&self) {
-        // The caller may have made no fence, and the seats are read with Relaxed.
+        // The caller may have made no fence, and the slots are read with Relaxed.
         fence(Ordering::SeqCst);
         self.wake_parked();
         if self.listeners() != 0 {
-            self.seats.iter().filter(|seat| seat.is(State::Listening)).for_each(Seat::wake);
+            self.slots.iter().filter(|slot| slot.is(State::Listening)).for_each(WakerSlot::wake);
         }
         self.choose_one();
     }
@@ -121,16 +121,16 @@ impl Signal {
             return;
         }
         let start = self.next_turn.load(Ordering::Relaxed);
-        let find = |wanted: fn(&Seat) -> bool| {
-            let from_start = (start..).zip(self.seats.iter().skip(start));
-            from_start.chain((0..start).zip(self.seats.iter())).find(|(_, seat)| wanted(seat))
+        let find = |wanted: fn(&WakerSlot) -> bool| {
+            let from_start = (start..).zip(self.slots.iter().skip(start));
+            from_start.chain((0..start).zip(self.slots.iter())).find(|(_, slot)| wanted(slot))
         };
         // If all are chosen, one is woken again: its own notifier may be suspended.
-        let turn = find(|seat| seat.try_step(State::Waiting, State::Chosen))
-            .or_else(|| find(|seat| seat.is(State::Chosen)));
-        if let Some((index, seat)) = turn {
+        let turn = find(|slot| slot.try_step(State::Waiting, State::Chosen))
+            .or_else(|| find(|slot| slot.is(State::Chosen)));
+        if let Some((index, slot)) = turn {
             self.next_turn.store(index + 1, Ordering::Relaxed);
-            seat.wake();
+            slot.wake();
         }
     }
 
@@ -165,8 +165,8 @@ impl Signal {
             if taken.is_some() || !sleep() {
                 return taken;
             }
-            listener.seat.set(State::Waiting);
-            // A notifier that passed this seat over as chosen relies on the next look.
+            listener.slot.set(State::Waiting);
+            // A notifier that passed this slot over as chosen relies on the next look.
             fence(Ordering::SeqCst);
         }
     }
@@ -177,10 +177,10 @@ impl Signal {
     }
 
     fn announce<'a>(&'a self, waker: &Waker, state: State, count: &'a AtomicUsize) -> Listener<'a> {
-        let seat = self.seats.take(waker, state);
+        let slot = self.slots.take(waker, state);
         count.fetch_add(1, Ordering::Relaxed);
         fence(Ordering::SeqCst);
-        Listener { signal: self, seat, count }
+        Listener { signal: self, slot, count }
     }
 
     pub(crate) fn listeners(&self) -> usize {
@@ -190,7 +190,7 @@ impl Signal {
 
 impl Drop for Listener<'_> {
     fn drop(&mut self) {
-        let was_chosen = self.seat.leave();
+        let was_chosen = self.slot.leave();
         self.count.fetch_sub(1, Ordering::Relaxed);
         if was_chosen {
             // This thread is the notifier now.

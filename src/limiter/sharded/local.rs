@@ -24,7 +24,7 @@ pub struct Local<C = SystemClock> {
     untimed: u64,
     lease: Lease,
     /// The slot that this handle has claimed, if one was free.
-    seat: Option<usize>,
+    slot_index: Option<usize>,
     /// The resets of the limit that the lease has followed.
     resets: u64,
     shared: Sharded<C>,
@@ -32,14 +32,11 @@ pub struct Local<C = SystemClock> {
 
 impl<C: Clock> Local<C> {
     pub(super) fn new(shared: Sharded<C>) -> Self {
-        let claimed = shared
-            .pool
-            .seats
-            .iter()
-            .enumerate()
-            .find_map(|(seat, slot)| slot.claim(slot.look()).map(|lease| (Some(seat), lease)));
-        let (seat, lease) = claimed.unwrap_or_default();
-        Self { untimed: 0, lease, seat, resets: shared.pool.resets(), shared }
+        let claimed = shared.pool.handle_slots.iter().enumerate().find_map(|(slot_index, slot)| {
+            slot.claim(slot.look()).map(|lease| (Some(slot_index), lease))
+        });
+        let (slot_index, lease) = claimed.unwrap_or_default();
+        Self { untimed: 0, lease, slot_index, resets: shared.pool.resets(), shared }
     }
 
     /// Takes `n` permits, or none.
@@ -85,21 +82,21 @@ impl<C: Clock> Local<C> {
     #[cold]
     #[inline(never)]
     fn acquire_slowly(&mut self, n: u64) -> Result<(), Denied> {
-        match self.seat {
-            Some(_) => self.take_seated(n, self.shared.now(), Stamp::Read),
+        match self.slot_index {
+            Some(_) => self.take_leased(n, self.shared.now(), Stamp::Read),
             None => self.shared.try_acquire(n),
         }
     }
 
     #[inline(never)]
     fn acquire_slowly_at(&mut self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        match self.seat {
-            Some(_) => self.take_seated(n, now, Stamp::Given),
+        match self.slot_index {
+            Some(_) => self.take_leased(n, now, Stamp::Given),
             None => self.shared.try_acquire_at(n, now),
         }
     }
 
-    fn take_seated(&mut self, n: u64, now: Timestamp, stamp: Stamp) -> Result<(), Denied> {
+    fn take_leased(&mut self, n: u64, now: Timestamp, stamp: Stamp) -> Result<(), Denied> {
         let resets = self.shared.pool.resets();
         if mem::replace(&mut self.resets, resets) != resets {
             self.lease.latest = self.lease.latest.min(now);
@@ -123,13 +120,13 @@ impl<C: Clock> Local<C> {
 
 impl<C> Drop for Local<C> {
     fn drop(&mut self) {
-        if let Some(seat) = self.seat {
+        if let Some(slot_index) = self.slot_index {
             self.lease.permits += self.untimed;
             if self.resets != self.shared.pool.resets() {
                 // Its stamp may be the very one that the reset was to forget.
                 self.lease = Lease::default();
             }
-            self.shared.pool.seats[seat].deposit(&self.lease);
+            self.shared.pool.handle_slots[slot_index].deposit(&self.lease);
         }
     }
 }

@@ -303,7 +303,7 @@ impl<C: Clock> Control for Sharded<C> {
 impl<C> fmt::Debug for Sharded<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sharded")
-            .field("shards", &self.pool.seats.len())
+            .field("shards", &self.pool.handle_slots.len())
             .field("lease_size", &self.pool.lease_size)
             .finish_non_exhaustive()
     }

@@ -31,7 +31,7 @@ pub(super) struct Pool {
     /// The most permits that one slot holds. Zero for a burst too small to share out.
     pub(super) lease_size: u64,
     /// The slots that `Local` handles claim for their whole life.
-    pub(super) seats: Box<[Slot]>,
+    pub(super) handle_slots: Box<[Slot]>,
     /// The slots for calls through `&Sharded`.
     pub(super) stripes: Stripes<Slot>,
     /// The whole limit: the bucket's burst and the leases together.
@@ -43,8 +43,8 @@ pub(super) struct Pool {
 impl Pool {
     pub(super) fn new(quota: Quota, shards: usize) -> Result<Self, ConfigError> {
         let stripes = Stripes::try_new("shards", shards, Slot::new)?;
-        let seats = try_boxed_slice("shards", shards, |_| Slot::new(false))?;
-        let slots = (seats.len() + stripes.all().len()) as u64;
+        let handle_slots = try_boxed_slice("shards", shards, |_| Slot::new(false))?;
+        let slots = (handle_slots.len() + stripes.all().len()) as u64;
         // A lease of one permit would save no draw.
         let lease_size = match (quota.burst() / 8 / slots).min(MAX_LEASE) {
             1 => 0,
@@ -53,11 +53,11 @@ impl Pool {
         // Leased permits can be hoarded while the bucket refills, so they come out of its burst.
         let bucket = TokenBucket::new(quota.with_burst(quota.burst() - slots * lease_size));
         let (bucket, resets) = (CachePadded::new(bucket), AtomicU64::new(0));
-        Ok(Self { bucket, lease_size, seats, stripes, quota, resets })
+        Ok(Self { bucket, lease_size, handle_slots, stripes, quota, resets })
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = &Slot> {
-        self.stripes.all().iter().map(|stripe| &**stripe).chain(&self.seats)
+        self.stripes.all().iter().map(|stripe| &**stripe).chain(&self.handle_slots)
     }
 
     /// Fills the bucket, and frees the slots that a call stamped after `now` has put out of use.

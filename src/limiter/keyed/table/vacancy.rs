@@ -21,7 +21,7 @@ pub(crate) trait Eviction {
         false
     }
 
-    /// What `key` owes, if the table may forget that to seat a newcomer.
+    /// What `key` owes, if the table may forget that to make room for a new key.
     fn forgivable_debt(&self, _key: Key<'_>, _state: u128, _now: Timestamp) -> Option<u128> {
         None
     }

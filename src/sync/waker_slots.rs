@@ -7,16 +7,16 @@ use std::sync::OnceLock;
 
 use super::{AtomicUsize, Ordering, RwLock, const_fn};
 
-/// A list that grows to the most waiters at one time. Seats are reused, and never move.
-pub(super) struct Seats {
-    /// loom cannot see a `OnceLock` publish a block, so its models get all their seats here.
-    first: [Seat; if cfg!(penstock_loom) { 3 } else { 1 }],
+/// A list that grows to the most waiters at one time. Slots are reused, and never move.
+pub(super) struct WakerSlots {
+    /// loom cannot see a `OnceLock` publish a block, so its models get all their slots here.
+    first: [WakerSlot; if cfg!(penstock_loom) { 3 } else { 1 }],
     more: OnceLock<Box<Block>>,
 }
 
-/// Twice as many seats as the block before it.
+/// Twice as many slots as the block before it.
 struct Block {
-    seats: Box<[Seat]>,
+    slots: Box<[WakerSlot]>,
     next: OnceLock<Box<Block>>,
 }
 
@@ -27,9 +27,9 @@ struct Block {
 ///                  -> Waiting <-> Chosen ->
 /// ```
 ///
-/// A notifier makes the step from `Waiting` to `Chosen`, and the seat's owner all others. The waker
-/// is written only while the seat is `Changing`.
-pub(super) struct Seat {
+/// A notifier makes the step from `Waiting` to `Chosen`, and the slot's owner all others. The waker
+/// is written only while the slot is `Changing`.
+pub(super) struct WakerSlot {
     state: AtomicUsize,
     /// Only ever tried, never waited for.
     waker: RwLock<Option<Waker>>,
@@ -48,40 +48,40 @@ pub(super) enum State {
     Chosen,
 }
 
-impl Seats {
+impl WakerSlots {
     const_fn! {
         pub(super) fn new() -> Self {
             #[cfg(penstock_loom)]
-            let first = core::array::from_fn(|_| Seat::new());
+            let first = core::array::from_fn(|_| WakerSlot::new());
             #[cfg(not(penstock_loom))]
-            let first = [Seat::new()];
+            let first = [WakerSlot::new()];
             Self { first, more: OnceLock::new() }
         }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Seat> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &WakerSlot> {
         let blocks = iter::successors(self.more.get(), |block| block.next.get());
-        self.first.iter().chain(blocks.flat_map(|block| &block.seats))
+        self.first.iter().chain(blocks.flat_map(|block| &block.slots))
     }
 
-    /// Puts `waker` in a free seat, and adds seats if there is none.
-    pub(super) fn take(&self, waker: &Waker, state: State) -> &Seat {
-        let (mut seats, mut next) = (&self.first[..], &self.more);
+    /// Puts `waker` in a free slot, and adds slots if there is none.
+    pub(super) fn take(&self, waker: &Waker, state: State) -> &WakerSlot {
+        let (mut slots, mut next) = (&self.first[..], &self.more);
         loop {
-            if let Some(seat) = seats.iter().find(|seat| seat.try_take(waker, state)) {
-                return seat;
+            if let Some(slot) = slots.iter().find(|slot| slot.try_take(waker, state)) {
+                return slot;
             }
             let block = next.get_or_init(|| {
-                let seats = iter::repeat_with(Seat::new).take(2 * seats.len()).collect();
-                Box::new(Block { seats, next: OnceLock::new() })
+                let slots = iter::repeat_with(WakerSlot::new).take(2 * slots.len()).collect();
+                Box::new(Block { slots, next: OnceLock::new() })
             });
-            (seats, next) = (&block.seats, &block.next);
+            (slots, next) = (&block.slots, &block.next);
         }
     }
 }
 
 // Unless marked, accesses are Relaxed: the signal's fences order them.
-impl Seat {
+impl WakerSlot {
     const_fn! {
         fn new() -> Self {
             Self { state: AtomicUsize::new(State::Free as usize), waker: RwLock::new(None) }
@@ -105,20 +105,20 @@ impl Seat {
         self.is(from) && step(from as usize, to as usize).is_ok()
     }
 
-    /// A step by the owner. It tells whether the seat had been chosen.
+    /// A step by the owner. It tells whether the slot had been chosen.
     pub(super) fn set(&self, state: State) -> bool {
         // Release: see `try_step`.
         self.state.swap(state as usize, Ordering::Release) == State::Chosen as usize
     }
 
     pub(super) fn wake(&self) {
-        // A write-locked seat is changing hands, and its next owner has yet to look again.
+        // A write-locked slot is changing hands, and its next owner has yet to look again.
         if let Ok(Some(waker)) = self.waker.try_read().as_deref() {
             waker.wake_by_ref();
         }
     }
 
-    /// Frees the seat, and tells whether it had been chosen.
+    /// Frees the slot, and tells whether it had been chosen.
     pub(super) fn leave(&self) -> bool {
         let was_chosen = self.set(State::Changing);
         if let Ok(mut waker) = self.waker.try_write() {
@@ -132,7 +132,7 @@ impl Seat {
         if !self.try_step(State::Free, State::Changing) {
             return false;
         }
-        // A notifier may be suspended inside the last owner's waker; another seat will do.
+        // A notifier may be suspended inside the last owner's waker; another slot will do.
         let written = self.waker.try_write().map(|mut slot| *slot = Some(waker.clone())).is_ok();
         self.set(if written { state } else { State::Free });
         written
