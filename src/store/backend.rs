@@ -1,15 +1,12 @@
 //! What a store must do, and what it is asked.
 
+use std::any::Any;
 use std::boxed::Box;
 use std::pin::Pin;
 use std::string::String;
 use std::time::{Duration, Instant};
-#[cfg(feature = "redis-plain")]
-use std::vec::Vec;
 
 use super::error::Error;
-#[cfg(feature = "redis-plain")]
-use super::history::WindowCounts;
 use super::options::Options;
 use crate::denied::Denied;
 use crate::rule::{Rule, Usage};
@@ -25,18 +22,20 @@ pub(super) struct Settings {
     pub(super) options: Options,
 }
 
-/// Makes a store without any I/O, or refuses an address, a rule or an option that it cannot serve.
-///
-/// It is called again in the child of a `fork`.
-pub(super) type NewStore = fn(&Settings) -> Result<Box<dyn Store>, Error>;
-
 pub(super) type Answer<'a, T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send + 'a>>;
 
 /// One named limit on one kind of server.
 ///
 /// Each future ends by its deadline, and may be dropped at any point. Its error is
 /// `OutcomeUnknown` if a write may have reached the server, and such a write is never sent again.
-pub(super) trait Store: Send + Sync {
+pub(super) trait Store: Any + Send + Sync {
+    /// Makes it without any I/O, or refuses an address, a rule or an option that it cannot serve.
+    ///
+    /// It is called again in the child of a `fork`.
+    fn new(settings: &Settings) -> Result<Self, Error>
+    where
+        Self: Sized;
+
     /// The server, for `Debug` output. Never with a password.
     fn server(&self) -> String;
 
@@ -45,12 +44,6 @@ pub(super) trait Store: Send + Sync {
 
     /// Runs `request` on `key` as one atomic step on the server's clock, connecting if need be.
     fn run<'a>(&'a self, key: &'a str, request: Request, deadline: Instant) -> Answer<'a, Reply>;
-
-    /// The fixed windows of `key` that are open or kept, oldest first.
-    #[cfg(feature = "redis-plain")]
-    fn history<'a>(&'a self, _key: &'a str, _deadline: Instant) -> Answer<'a, Vec<WindowCounts>> {
-        Box::pin(async { Err(Error::invalid("this store keeps no history")) })
-    }
 }
 
 /// Each acts as the same call on the rule's local limiter does.

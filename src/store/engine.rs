@@ -3,16 +3,12 @@
 
 use std::boxed::Box;
 use std::time::{Duration, Instant};
-#[cfg(feature = "redis-plain")]
-use std::vec::Vec;
 use std::{fmt, format_args};
 
-use super::backend::{NewStore, Reply, Request, Settings, Store};
+use super::backend::{Answer, Reply, Request, Settings, Store};
 use super::error::Error;
 use super::fork::PerProcess;
 use super::health::{Health, Monitor};
-#[cfg(feature = "redis-plain")]
-use super::history::WindowCounts;
 use super::options::{OnFailure, Options};
 use crate::config_error::ConfigError;
 use crate::denied::Denied;
@@ -27,7 +23,7 @@ const LONGEST_WAIT: Duration = YEAR.saturating_mul(10);
 /// The inside of a limiter on any store, blocking or async.
 pub(crate) struct Engine {
     settings: Settings,
-    new_store: NewStore,
+    new_client: fn(&Settings) -> Result<Client, Error>,
     client: PerProcess<Client>,
     /// The buckets of [`OnFailure::Local`]. Direct calls and leases on a key share one.
     fallback: Option<Keyed<str>>,
@@ -40,14 +36,13 @@ struct Client {
 }
 
 impl Client {
-    fn new(store: Box<dyn Store>) -> Self {
-        Self { store, monitor: Monitor::default() }
+    fn new<S: Store>(settings: &Settings) -> Result<Self, Error> {
+        Ok(Self { store: Box::new(S::new(settings)?), monitor: Monitor::default() })
     }
 }
 
 impl Engine {
-    pub(super) async fn connect(
-        new_store: NewStore,
+    pub(super) async fn connect<S: Store>(
         address: &str,
         name: &str,
         rule: Rule,
@@ -60,8 +55,8 @@ impl Engine {
             OnFailure::Refuse | OnFailure::Allow => None,
         };
         let settings = Settings { address: address.into(), name: name.into(), rule, options };
-        let client = PerProcess::new(Client::new(new_store(&settings)?));
-        let engine = Self { settings, new_store, client, fallback };
+        let client = PerProcess::new(Client::new::<S>(&settings)?);
+        let engine = Self { settings, new_client: Client::new::<S>, client, fallback };
         if !engine.settings.options.lazy {
             let (client, deadline) = engine.start_call()?;
             client.monitor.note(client.store.connect(deadline).await)?;
@@ -119,16 +114,6 @@ impl Engine {
         self.run(key, Request::Pause { until: until.min(Timestamp::HORIZON) }).await.map(drop)
     }
 
-    #[cfg(feature = "redis-plain")]
-    pub(super) async fn history(&self, key: &str) -> Result<Vec<WindowCounts>, Error> {
-        if self.settings.options.history.is_zero() {
-            return Err(Error::invalid("history needs a limiter with Options::with_history"));
-        }
-        check_key(key)?;
-        let (client, deadline) = self.start_call()?;
-        client.monitor.note(client.store.history(key, deadline).await)
-    }
-
     pub(super) fn health(&self) -> Health {
         self.client.get().map_or_else(|| Monitor::default().read(), |client| client.monitor.read())
     }
@@ -145,8 +130,12 @@ impl Engine {
         self.fallback.as_ref()
     }
 
+    pub(super) fn options(&self) -> &Options {
+        &self.settings.options
+    }
+
     pub(super) fn allows_in_outage(&self) -> bool {
-        self.settings.options.failure_policy == OnFailure::Allow
+        self.options().failure_policy == OnFailure::Allow
     }
 
     /// The server's verdict, or failing that the policy's.
@@ -179,15 +168,23 @@ impl Engine {
 
     /// The server's reply, under no policy.
     pub(super) async fn run(&self, key: &str, request: Request) -> Result<Reply, Error> {
+        self.ask(key, |store, deadline| store.run(key, request, deadline)).await
+    }
+
+    /// Makes any `call` about `key` to this process's store, with a deadline, and notes how it went.
+    pub(super) async fn ask<'a, T>(
+        &'a self,
+        key: &str,
+        call: impl FnOnce(&'a dyn Store, Instant) -> Answer<'a, T>,
+    ) -> Result<T, Error> {
         check_key(key)?;
         let (client, deadline) = self.start_call()?;
-        client.monitor.note(client.store.run(key, request, deadline).await)
+        client.monitor.note(call(&*client.store, deadline).await)
     }
 
     fn start_call(&self) -> Result<(&Client, Instant), Error> {
         let deadline = Instant::now() + self.settings.options.timeout;
-        let client = self.client.get_or_make(|| (self.new_store)(&self.settings).map(Client::new));
-        Ok((client?, deadline))
+        Ok((self.client.get_or_make(|| (self.new_client)(&self.settings))?, deadline))
     }
 }
 

@@ -1,16 +1,16 @@
 //! The public calls of a limiter on a server, written once for every store.
 
-/// Declares a store's blocking and async limiters, each with the [`NewStore`] that it runs on.
+/// Declares a store's blocking and async limiters, each with the [`Store`] that it runs on.
 ///
 /// The doc comment on `connect` describes the store's address.
 ///
-/// [`NewStore`]: super::backend::NewStore
+/// [`Store`]: super::backend::Store
 macro_rules! limiters {
     (
         $(#[$blocking_doc:meta])*
-        pub struct $blocking:ident($new_blocking:expr);
+        pub struct $blocking:ident($blocking_store:ty);
         $(#[$async_doc:meta])*
-        pub struct $async:ident($new_async:expr);
+        pub struct $async:ident($async_store:ty);
         $(#[$address_doc:meta])*
         pub fn connect;
     ) => {
@@ -46,7 +46,7 @@ macro_rules! limiters {
             }
 
             impl $blocking {
-                calls!($new_blocking, blocking, $(#[$address_doc])*);
+                calls!($blocking_store, blocking, $(#[$address_doc])*);
 
                 /// Starts a thread that draws permits of `key` ahead of need, `batch` at a time, each
                 /// batch good for `lifetime`. The first draw is made before this returns.
@@ -69,7 +69,7 @@ macro_rules! limiters {
             }
 
             impl $async {
-                calls!($new_async, awaiting, $(#[$address_doc])* async);
+                calls!($async_store, awaiting, $(#[$address_doc])* async);
             }
         };
     };
@@ -78,11 +78,11 @@ pub(super) use limiters;
 
 /// The calls that both kinds have. `finish` is the macro that waits for a future.
 macro_rules! calls {
-    ($new_store:expr, $finish:ident, $(#[$address_doc:meta])* $($async:ident)?) => {
+    ($store:ty, $finish:ident, $(#[$address_doc:meta])* $($async:ident)?) => {
         $(#[$address_doc])*
         ///
         /// `name` sets this limit apart from others on the server, and has 1 to 1,024 bytes. `rule`
-        /// is a [`Quota`](crate::Quota) or a [`Rule`].
+        /// is a [`Quota`](crate::Quota) or a [`Rule`](crate::Rule).
         ///
         /// # Errors
         /// If an argument is invalid, or the server cannot be reached or turns the client away.
@@ -91,21 +91,21 @@ macro_rules! calls {
             name: &str,
             rule: impl Into<Rule>,
         ) -> Result<Self, Error> {
-            let connected = Engine::connect($new_store, address, name, rule.into(), Options::new());
+            let connected = Engine::connect::<$store>(address, name, rule.into(), Options::new());
             Ok(Self(Arc::new($finish!(connected)?)))
         }
 
         /// [`connect`](Self::connect) with other than the default [`Options`].
         ///
         /// # Errors
-        /// As for `connect`, or if an option is out of range.
+        /// As for `connect`, or if an option is out of range or is one that this store lacks.
         pub $($async)? fn connect_with(
             address: &str,
             name: &str,
             rule: impl Into<Rule>,
             options: Options,
         ) -> Result<Self, Error> {
-            let connected = Engine::connect($new_store, address, name, rule.into(), options);
+            let connected = Engine::connect::<$store>(address, name, rule.into(), options);
             Ok(Self(Arc::new($finish!(connected)?)))
         }
 
@@ -155,8 +155,8 @@ macro_rules! calls {
 
         /// Gives `n` permits back to `key`, but never above full.
         ///
-        /// A fixed window credits the window that is open on the server, and a sliding one frees its
-        /// oldest permits.
+        /// A fixed window credits the window that is open on the server. A sliding one, on a store
+        /// that has it, frees its oldest permits.
         ///
         /// # Errors
         /// If the server does not answer, under any policy. After `OutcomeUnknown`, a second try may

@@ -7,7 +7,7 @@
 //! | `backend` | the trait, and the requests that go through it |
 //! | `breaker`, `backoff` | whether a server is down, and when to connect to it again |
 //! | `connection` | one async connection that all callers share, replaced when it fails |
-//! | `blocking` | runs async code for a blocking caller |
+//! | `blocking`, `own_runtime` | run async code, and an async driver, for a blocking caller |
 //! | `fork` | keeps a child process off its parent's connections and permits |
 //! | `lease` | permits drawn ahead of need |
 //! | `record`, `sweeper`, `turn` | for servers that run no script: a key's state, clearing idle keys, waiting in line |
@@ -21,11 +21,11 @@ mod engine;
 mod error;
 mod fork;
 mod health;
-#[cfg(feature = "redis-plain")]
-mod history;
 mod lease;
 mod limiters;
 mod options;
+#[cfg(any(feature = "postgres", feature = "zookeeper"))]
+mod own_runtime;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "postgres", feature = "zookeeper"))]

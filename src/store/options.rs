@@ -30,10 +30,13 @@ pub enum OnFailure {
 
 /// Settings for `connect_with`, which checks their ranges.
 ///
+/// Every store has this one type. None ignores a setting: history on any store but Redis, and
+/// certificates on a connection without TLS, which ZooKeeper's always is, are refused on connecting.
+///
 /// ```
 /// # #[cfg(feature = "redis-plain")] {
+/// # use penstock::redis::{OnFailure, Options};
 /// use std::time::Duration;
-/// use penstock::redis::{OnFailure, Options};
 ///
 /// let options = Options::new()
 ///     .with_timeout(Duration::from_millis(20))
@@ -89,8 +92,9 @@ impl Options {
 
     /// The most connections that a limiter opens to one server, from 1 to 1,024.
     ///
-    /// The default is 16 for a blocking limiter on Redis, and 4 for either kind on PostgreSQL. The
-    /// other limiters share one connection among all their calls.
+    /// The default is 16 for a blocking limiter on Redis, and 4 for either kind on PostgreSQL. An
+    /// async limiter on Redis and either kind on ZooKeeper send all their calls over one connection,
+    /// so a higher number changes nothing for them.
     pub fn with_max_connections(self, max_connections: usize) -> Self {
         Self { max_connections: Some(max_connections), ..self }
     }

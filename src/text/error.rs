@@ -1,9 +1,10 @@
 use core::fmt;
 use std::string::String;
 
-use super::MAX_BYTES;
 use crate::config_error::ConfigError;
 
+/// The longest input.
+pub(super) const MAX_BYTES: usize = 256;
 /// How much of an overlong input is quoted.
 const EXCERPT_CHARS: usize = 32;
 

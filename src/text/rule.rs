@@ -4,9 +4,9 @@ use core::fmt;
 use core::str::FromStr;
 
 use super::error::{Cause, ParseError};
+use super::input::read;
 use super::period::Period;
 use super::phrase::{Phrase, after_any, without_final_mark};
-use super::read;
 use crate::rule::{Rule, RuleKind, Window};
 use crate::time::Timestamp;
 

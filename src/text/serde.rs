@@ -11,9 +11,11 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, Error, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::error::ParseError;
+use super::input::read;
+use super::period::Period;
 use super::phrase::whole_number;
 use super::rule::read_boundary;
-use super::{ParseError, Period, read};
 use crate::rule::{Quota, Rule, Window};
 use crate::time::Timestamp;
 

@@ -39,12 +39,13 @@ const STOPPED: Denied = Denied::new(Reason::Unavailable, None);
 ///
 /// ```no_run
 /// # #[cfg(feature = "redis-plain")] {
+/// # let quota = penstock::Quota::per_second(100_000);
+/// # let limiter = penstock::redis::RedisLimiter::connect("redis://127.0.0.1", "feed", quota)?;
 /// use std::time::Duration;
-/// use penstock::redis::RedisLimiter;
-/// use penstock::{Limit, Quota};
+/// use penstock::Limit;
 ///
-/// let shared = RedisLimiter::connect("redis://127.0.0.1", "feed", Quota::per_second(100_000))?;
-/// let limit = shared.lease("all", 500, Duration::from_secs(1))?;
+/// // `limiter` is a blocking limiter with a token bucket, on any store.
+/// let limit = limiter.lease("all", 500, Duration::from_secs(1))?;
 /// if limit.try_acquire(1).is_ok() {
 ///     println!("sent");
 /// }
@@ -65,7 +66,7 @@ const STOPPED: Denied = Denied::new(Reason::Unavailable, None);
 /// - The time given to an `_at` call serves only to expire leases, and must be a current reading of
 ///   [`SystemClock`](crate::SystemClock). Taken permits cannot be undone.
 /// - In the child of a `fork` it refuses as a stopped one does, and the permits in hand stay the
-///   parent's. Take a new lease there.
+///   parent's. Take a new lease there, except on ZooKeeper, whose driver does not survive a fork.
 pub struct Leased {
     shared: Arc<Shared>,
     process: Process,

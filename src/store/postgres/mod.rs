@@ -41,7 +41,7 @@ pub use super::error::{Error, ErrorKind};
 pub use super::health::Health;
 pub use super::lease::Leased;
 pub use super::options::{OnFailure, Options};
-pub use crate::rule::Rule;
+use super::own_runtime::OwnRuntime;
 
 super::limiters::limiters! {
     /// A limit for each key, shared by every process that uses the same database and name.
@@ -63,7 +63,7 @@ super::limiters::limiters! {
     ///
     /// When not to use it: on a hot path take a [`lease`](PostgresLimiter::lease), and in async code
     /// use [`AsyncPostgresLimiter`].
-    pub struct PostgresLimiter(Postgres::on_own_thread);
+    pub struct PostgresLimiter(OwnRuntime<Postgres>);
 
     /// [`PostgresLimiter`] for async code. The two kinds can share a limit.
     ///
@@ -79,7 +79,7 @@ super::limiters::limiters! {
     ///     limiter.try_acquire("alice", 1).await
     /// }
     /// ```
-    pub struct AsyncPostgresLimiter(Postgres::on_callers_runtime);
+    pub struct AsyncPostgresLimiter(Postgres);
 
     /// Connects to `postgres://[user[:password]@]host[:port][,host…][/database][?parameters]`, and
     /// makes the table if it is missing. For TLS add `sslmode=require`, which checks the server's

@@ -26,7 +26,6 @@ use super::sweep::LONGEST_UNCHECKED;
 use crate::rule::{Rule, RuleKind};
 use crate::store::Error;
 use crate::store::backend::{Answer, Reply, Request, Settings, Store};
-use crate::store::blocking::OwnRuntime;
 use crate::store::record::{Algorithm, Record, foreign_value, in_steps_of, refuse_history};
 use crate::store::sweeper::{GRACE, Sweeper};
 
@@ -64,27 +63,6 @@ struct Called {
 }
 
 impl Postgres {
-    pub(super) fn on_callers_runtime(settings: &Settings) -> Result<Box<dyn Store>, Error> {
-        Ok(Box::new(Self::new(settings)?))
-    }
-
-    pub(super) fn on_own_thread(settings: &Settings) -> Result<Box<dyn Store>, Error> {
-        Ok(Box::new(OwnRuntime::new(Self::new(settings)?)?))
-    }
-
-    fn new(settings: &Settings) -> Result<Self, Error> {
-        refuse_history(settings, "PostgreSQL")?;
-        Ok(Self {
-            name: settings.name.clone(),
-            rule: settings.rule,
-            algorithm: Algorithm::of(settings.rule),
-            patience: format!("{}ms", (settings.options.timeout.as_millis() * 3).div_ceil(4)),
-            pool: Arc::new(Pool::new(settings)?),
-            refused: RefusedKeys::new(),
-            sweeper: Sweeper::default(),
-        })
-    }
-
     async fn decide(&self, key: &str, request: Request, deadline: Instant) -> Result<Reply, Error> {
         let is_take = matches!(request, Request::Take { .. });
         if !is_take || self.refused.contains(key) {
@@ -164,6 +142,19 @@ impl Postgres {
 }
 
 impl Store for Postgres {
+    fn new(settings: &Settings) -> Result<Self, Error> {
+        refuse_history(settings, "PostgreSQL")?;
+        Ok(Self {
+            name: settings.name.clone(),
+            rule: settings.rule,
+            algorithm: Algorithm::of(settings.rule),
+            patience: format!("{}ms", (settings.options.timeout.as_millis() * 3).div_ceil(4)),
+            pool: Arc::new(Pool::new(settings)?),
+            refused: RefusedKeys::new(),
+            sweeper: Sweeper::default(),
+        })
+    }
+
     fn server(&self) -> String {
         self.pool.breaker().server().into()
     }

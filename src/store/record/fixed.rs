@@ -2,7 +2,7 @@
 
 use std::vec::Vec;
 
-use super::{unless_paused, window_reply};
+use super::window::{unless_paused, window_reply};
 use crate::rule::{Counter, Tally, Window};
 use crate::store::backend::{Reply, Request};
 use crate::time::Timestamp;

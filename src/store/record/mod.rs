@@ -7,6 +7,7 @@
 mod bucket;
 mod fixed;
 mod sliding;
+mod window;
 
 use std::format_args;
 use std::time::Duration;
@@ -19,8 +20,7 @@ use sliding::Sliding;
 use super::backend::{Reply, Request, Settings};
 use super::error::{Error, ErrorKind};
 use crate::denied::Denied;
-use crate::limiter::Pause;
-use crate::rule::{Rule, RuleKind, Usage};
+use crate::rule::{Rule, RuleKind};
 use crate::time::{Timestamp, saturating_nanos};
 
 /// Limiters with the same name and algorithm share their keys.
@@ -177,28 +177,6 @@ pub(super) fn to_bytes(words: &[u64]) -> Vec<u8> {
 pub(super) fn to_words(bytes: &[u8]) -> Option<Vec<u64>> {
     let (words, rest) = bytes.as_chunks();
     rest.is_empty().then(|| words.iter().copied().map(u64::from_be_bytes).collect())
-}
-
-/// A window's reply, under a pause that ends at `paused_until`.
-fn window_reply(
-    verdict: Result<(), Denied>,
-    usage: Usage,
-    paused_until: Timestamp,
-    now: Timestamp,
-) -> Reply {
-    let usage = usage.with_pause(paused_until.saturating_duration_since(now));
-    Reply { verdict: verdict.map(|()| Duration::ZERO), usage: Some(usage) }
-}
-
-/// A window's verdict, unless it is paused.
-fn unless_paused<T>(
-    verdict: Result<T, Denied>,
-    paused_until: Timestamp,
-    now: Timestamp,
-) -> Result<T, Denied> {
-    let pause = Pause::new();
-    pause.extend(paused_until);
-    pause.gate(now, verdict)
 }
 
 /// Rounds a refusal's wait up to the steps of the server's clock, so that a retry is not early.

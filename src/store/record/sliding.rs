@@ -5,7 +5,7 @@
 use std::iter;
 use std::vec::Vec;
 
-use super::{unless_paused, window_reply};
+use super::window::{unless_paused, window_reply};
 use crate::rule::{MAX_PERMITS, Tally, Window};
 use crate::store::backend::{Reply, Request};
 use crate::time::Timestamp;

@@ -31,6 +31,7 @@
 //! | fixed or aligned window | a limit of at most 10¹⁵; period and boundary in whole microseconds |
 //! | sliding window | a limit of at most 10⁶; period in whole microseconds |
 
+mod history;
 mod key;
 mod net;
 mod range;
@@ -39,13 +40,13 @@ mod store;
 
 use std::vec::Vec;
 
+pub use history::WindowCounts;
 use net::{Multiplexed, Pool};
 use store::Redis;
 
 use super::blocking::block_on;
 pub use super::error::{Error, ErrorKind};
 pub use super::health::Health;
-pub use super::history::WindowCounts;
 pub use super::lease::Leased;
 pub use super::options::{OnFailure, Options};
 pub use crate::rule::Rule;
@@ -71,7 +72,7 @@ super::limiters::limiters! {
     ///
     /// When not to use it: on a hot path take a [`lease`](RedisLimiter::lease), and in async code
     /// use [`AsyncRedisLimiter`].
-    pub struct RedisLimiter(Redis::<Pool>::boxed);
+    pub struct RedisLimiter(Redis<Pool>);
 
     /// [`RedisLimiter`] for async code. The two kinds can share a limit.
     ///
@@ -88,7 +89,7 @@ super::limiters::limiters! {
     ///     limiter.try_acquire("alice", 1).await
     /// }
     /// ```
-    pub struct AsyncRedisLimiter(Redis::<Multiplexed>::boxed);
+    pub struct AsyncRedisLimiter(Redis<Multiplexed>);
 
     /// Connects to `redis://[user:password@]host[:port][/db]`, or over TLS to `rediss://…`. For a
     /// Cluster, name any one node.
@@ -103,7 +104,7 @@ impl RedisLimiter {
     /// # Errors
     /// Without [`Options::with_history`], or if the server does not answer, under any policy.
     pub fn history(&self, key: &str) -> Result<Vec<WindowCounts>, Error> {
-        block_on(self.0.history(key))
+        block_on(history::read::<Pool>(&self.0, key))
     }
 }
 
@@ -113,6 +114,6 @@ impl AsyncRedisLimiter {
     /// # Errors
     /// Without [`Options::with_history`], or if the server does not answer, under any policy.
     pub async fn history(&self, key: &str) -> Result<Vec<WindowCounts>, Error> {
-        self.0.history(key).await
+        history::read::<Multiplexed>(&self.0, key).await
     }
 }

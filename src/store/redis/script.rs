@@ -12,8 +12,6 @@ use crate::denied::{Denied, Reason};
 use crate::rule::{Quota, Rule, RuleKind, Usage, Window};
 use crate::store::Error;
 use crate::store::backend::{Reply, Request};
-use crate::store::history::WindowCounts;
-use crate::time::Timestamp;
 
 macro_rules! lua {
     ($($file:literal),*) => {
@@ -139,20 +137,6 @@ pub(super) fn read_reply(reply: Value) -> Result<Reply, Error> {
     let time = Duration::from_micros(time);
     let verdict = if wait < 0 { Err(Denied::new(reason, Some(time))) } else { Ok(time) };
     Ok(Reply { verdict, usage })
-}
-
-pub(super) fn read_history(reply: Value) -> Result<Vec<WindowCounts>, Error> {
-    let rows: Vec<(u64, u64, u64, u64, bool)> =
-        from_redis_value(reply).map_err(Error::malformed_reply)?;
-    let moment = |micros| Timestamp::ZERO + Duration::from_micros(micros);
-    let counts = |(opens, closes, granted, offered, open)| WindowCounts {
-        opens: moment(opens),
-        closes: moment(closes),
-        granted,
-        offered,
-        open,
-    };
-    Ok(rows.into_iter().map(counts).collect())
 }
 
 /// Does the wide arithmetic here, so that the script has only to add and compare.

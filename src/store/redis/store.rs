@@ -3,15 +3,15 @@
 use std::boxed::Box;
 use std::string::{String, ToString};
 use std::time::Instant;
-use std::vec::Vec;
+
+use redis::Value;
 
 use super::key::Prefix;
 use super::net::{Endpoint, Link, Router};
 use super::range;
-use super::script::{Scripts, read_history, read_reply};
+use super::script::{Scripts, read_reply};
 use crate::store::Error;
 use crate::store::backend::{Answer, Reply, Request, Settings, Store};
-use crate::store::history::WindowCounts;
 
 pub(super) struct Redis<L> {
     prefix: Prefix,
@@ -20,18 +20,22 @@ pub(super) struct Redis<L> {
 }
 
 impl<L: Link> Redis<L> {
-    pub(super) fn boxed(settings: &Settings) -> Result<Box<dyn Store>, Error> {
-        let Settings { address, name, rule, options } = settings;
-        range::check(*rule, options.history)?;
-        Ok(Box::new(Self {
-            prefix: Prefix::new(*rule, name),
-            scripts: Scripts::new(*rule, options.history),
-            router: Router::new(Endpoint::parse(address, options)?),
-        }))
+    /// A row for each window of `key` that is open or kept.
+    pub(super) async fn history(&self, key: &str, deadline: Instant) -> Result<Value, Error> {
+        self.router.run(&self.scripts.history(self.prefix.key(key)), deadline).await
     }
 }
 
 impl<L: Link> Store for Redis<L> {
+    fn new(Settings { address, name, rule, options }: &Settings) -> Result<Self, Error> {
+        range::check(*rule, options.history)?;
+        Ok(Self {
+            prefix: Prefix::new(*rule, name),
+            scripts: Scripts::new(*rule, options.history),
+            router: Router::new(Endpoint::parse(address, options)?),
+        })
+    }
+
     fn server(&self) -> String {
         self.router.seed_address().to_string()
     }
@@ -44,13 +48,6 @@ impl<L: Link> Store for Redis<L> {
         Box::pin(async move {
             let call = self.scripts.call(self.prefix.key(key), request);
             read_reply(self.router.run(&call, deadline).await?)
-        })
-    }
-
-    fn history<'a>(&'a self, key: &'a str, deadline: Instant) -> Answer<'a, Vec<WindowCounts>> {
-        Box::pin(async move {
-            let call = self.scripts.history(self.prefix.key(key));
-            read_history(self.router.run(&call, deadline).await?)
         })
     }
 }

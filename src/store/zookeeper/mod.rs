@@ -39,7 +39,7 @@ pub use super::error::{Error, ErrorKind};
 pub use super::health::Health;
 pub use super::lease::Leased;
 pub use super::options::{OnFailure, Options};
-pub use crate::rule::Rule;
+use super::own_runtime::OwnRuntime;
 
 super::limiters::limiters! {
     /// A limit for each key, shared by every process that uses the same ensemble, chroot and name.
@@ -61,7 +61,7 @@ super::limiters::limiters! {
     ///
     /// When not to use it: where many processes want one key, take a
     /// [`lease`](ZooKeeperLimiter::lease), and in async code use [`AsyncZooKeeperLimiter`].
-    pub struct ZooKeeperLimiter(ZooKeeper::on_own_thread);
+    pub struct ZooKeeperLimiter(OwnRuntime<ZooKeeper>);
 
     /// [`ZooKeeperLimiter`] for async code. The two kinds can share a limit.
     ///
@@ -77,7 +77,7 @@ super::limiters::limiters! {
     ///     limiter.try_acquire("alice", 1).await
     /// }
     /// ```
-    pub struct AsyncZooKeeperLimiter(ZooKeeper::on_callers_runtime);
+    pub struct AsyncZooKeeperLimiter(ZooKeeper);
 
     /// Connects to `[user:password@]host[:port][,host…][/chroot]`, which may start with
     /// `zookeeper://`, and makes the nodes that are missing. A login is for digest authentication,

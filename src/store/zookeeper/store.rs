@@ -24,7 +24,6 @@ use super::driver::{Session, won_race, written_at};
 use super::layout::Place;
 use crate::rule::Rule;
 use crate::store::backend::{Answer, Reply, Request, Settings, Store};
-use crate::store::blocking::OwnRuntime;
 use crate::store::connection::Driver;
 use crate::store::record::{Algorithm, Record, foreign_value, in_steps_of, refuse_history};
 use crate::store::sweeper::Sweeper;
@@ -59,31 +58,6 @@ struct Seen {
 }
 
 impl ZooKeeper {
-    pub(super) fn on_callers_runtime(settings: &Settings) -> Result<Box<dyn Store>, Error> {
-        Ok(Box::new(Self::new(settings)?))
-    }
-
-    pub(super) fn on_own_thread(settings: &Settings) -> Result<Box<dyn Store>, Error> {
-        Ok(Box::new(OwnRuntime::new(Self::new(settings)?)?))
-    }
-
-    fn new(settings: &Settings) -> Result<Self, Error> {
-        refuse_history(settings, "ZooKeeper")?;
-        let algorithm = Algorithm::of(settings.rule);
-        if algorithm == Algorithm::Sliding {
-            return Err(Error::invalid("ZooKeeper has no sliding window: Redis and PostgreSQL do"));
-        }
-        Ok(Self {
-            name: settings.name.clone(),
-            rule: settings.rule,
-            algorithm,
-            session: Arc::new(Session::new(settings)?),
-            key_locks: iter::repeat_with(Mutex::default).take(KEY_LOCKS).collect(),
-            hasher: RandomState::new(),
-            sweeper: Sweeper::default(),
-        })
-    }
-
     async fn decide(&self, key: &str, request: Request, deadline: Instant) -> Result<Reply, Error> {
         let (session, breaker) = (&self.session, self.session.ensemble.breaker());
         let place = &session.ensemble.layout.place(self.algorithm, &self.name, key);
@@ -168,6 +142,23 @@ impl ZooKeeper {
 }
 
 impl Store for ZooKeeper {
+    fn new(settings: &Settings) -> Result<Self, Error> {
+        refuse_history(settings, "ZooKeeper")?;
+        let algorithm = Algorithm::of(settings.rule);
+        if algorithm == Algorithm::Sliding {
+            return Err(Error::invalid("ZooKeeper has no sliding window: Redis and PostgreSQL do"));
+        }
+        Ok(Self {
+            name: settings.name.clone(),
+            rule: settings.rule,
+            algorithm,
+            session: Arc::new(Session::new(settings)?),
+            key_locks: iter::repeat_with(Mutex::default).take(KEY_LOCKS).collect(),
+            hasher: RandomState::new(),
+            sweeper: Sweeper::default(),
+        })
+    }
+
     fn server(&self) -> String {
         self.session.ensemble.breaker().server().into()
     }
