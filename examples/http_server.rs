@@ -37,14 +37,14 @@ fn player(request: &Parts) -> Option<Player> {
 fn app() -> Router {
     let guests = Policy::by_address(Keyed::new(Quota::per_minute(2), 100_000))
         .exempt(|request| player(request).is_some())
-        .named("guest");
+        .with_name("guest");
 
     let tiers = Tiered::<u64>::new(&[Quota::per_minute(10), Quota::per_minute(100)], 100_000);
     let players = Policy::by_key(tiers, |request| Some(player(request)?.id))
         .allow_missing_key()
         .with_tier(|request| player(request).map_or(FREE, |player| player.tier))
         .with_cost(|request| if request.uri.path() == "/match" { 5 } else { 1 })
-        .named("player");
+        .with_name("player");
 
     let limits = RateLimitLayer::new(guests)
         .and(players)

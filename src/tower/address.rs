@@ -6,10 +6,15 @@ use core::net::{IpAddr, SocketAddr};
 use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::Extensions;
 use http::request::Parts;
+#[cfg(feature = "tonic-tls")]
+use tonic::transport::server::Connected;
 #[cfg(feature = "tonic")]
 use tonic::transport::server::TcpConnectInfo;
+
+/// `TlsConnectInfo<TcpConnectInfo>`, which tonic exports by name only together with a crypto provider.
 #[cfg(feature = "tonic-tls")]
-use tonic::transport::server::TlsConnectInfo;
+type TlsConnectInfo =
+    <tokio_rustls::server::TlsStream<tokio::net::TcpStream> as Connected>::ConnectInfo;
 
 /// The address at the other end of the request's connection. No header is read.
 ///
@@ -30,8 +35,7 @@ pub(super) fn peer_in(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "tonic")]
     let peer = peer.or_else(|| extensions.get::<TcpConnectInfo>()?.remote_addr());
     #[cfg(feature = "tonic-tls")]
-    let peer = peer
-        .or_else(|| extensions.get::<TlsConnectInfo<TcpConnectInfo>>()?.get_ref().remote_addr());
+    let peer = peer.or_else(|| extensions.get::<TlsConnectInfo>()?.get_ref().remote_addr());
     #[cfg(feature = "axum")]
     let peer = peer
         .or_else(|| Some(extensions.get::<ConnectInfo<SocketAddr>>()?.0))

@@ -18,7 +18,7 @@ use http::request::Parts;
 
 use super::group::{Action, Group};
 use super::headers::{Fields, Report};
-use super::in_flight::Cap;
+use super::in_flight::InFlightCap;
 use super::limiters::{Budget, StoreCall};
 use super::policy::{Charge, Exemption, Policy};
 use super::refusal::Refusal;
@@ -45,7 +45,7 @@ impl Admission {
     /// Serves a request by the [`Shortcut`](super::policy::Shortcut) of the only policy, if that is all
     /// there is to do. Otherwise it takes nothing.
     #[inline]
-    pub(super) fn take_shortcut<G: Cap, B>(
+    pub(super) fn take_shortcut<G: InFlightCap, B>(
         &self,
         request: &Request<B>,
         cap: &G,
@@ -58,12 +58,12 @@ impl Admission {
 
     /// Takes a place and the local permits, or nothing.
     #[inline]
-    pub(super) fn take<G: Cap>(&self, request: &Parts, cap: &G) -> Decision<G::Place> {
+    pub(super) fn take<G: InFlightCap>(&self, request: &Parts, cap: &G) -> Decision<G::Place> {
         self.decide(request, cap, Action::Take)
     }
 
     /// Steps 1 and 2. It refuses at once if it can.
-    pub(super) fn ask_stores<G: Cap>(
+    pub(super) fn ask_stores<G: InFlightCap>(
         &self,
         request: &Parts,
         cap: &G,
@@ -89,7 +89,7 @@ impl Admission {
     }
 
     /// Step 3, after the stores have `answered`.
-    pub(super) fn finish<G: Cap>(
+    pub(super) fn finish<G: InFlightCap>(
         &self,
         request: &Parts,
         cap: &G,
@@ -106,7 +106,12 @@ impl Admission {
     }
 
     #[inline]
-    fn decide<G: Cap>(&self, request: &Parts, cap: &G, action: Action) -> Decision<G::Place> {
+    fn decide<G: InFlightCap>(
+        &self,
+        request: &Parts,
+        cap: &G,
+        action: Action,
+    ) -> Decision<G::Place> {
         let (place, mut reports) = (cap.try_enter(), Vec::new());
         // Without a place, the policies are still checked: a client over its limit should hear that.
         let action = if place.is_ok() { action } else { Action::Check };

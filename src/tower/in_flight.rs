@@ -15,21 +15,35 @@ use crate::time::SystemClock;
 
 pub(super) type Polled<B, E> = Poll<Result<Response<B>, E>>;
 
-/// A layer's cap: `()` for none, which leaves the body's type alone, or a bulkhead.
-pub trait Cap: Clone {
-    type Place;
+/// A layer's cap on requests in flight: `()` for none, or the `Arc<Bulkhead>` of
+/// [`with_bulkhead`](super::RateLimitLayer::with_bulkhead).
+///
+/// It is sealed. Name it in code that is generic over a [`RateLimitLayer`](super::RateLimitLayer).
+pub trait InFlightCap: Clone + Sealed {
+    /// What a response's body `B` becomes: `B` itself, or an [`InFlightBody`].
     type Body<B>;
 
+    #[doc(hidden)]
+    type Place;
+
+    #[doc(hidden)]
     fn try_enter(&self) -> Result<Self::Place, Denied>;
 
     /// Moves the place to the body of a response that is ready. An error frees it.
+    #[doc(hidden)]
     fn attach<B, E>(
         polled: Polled<B, E>,
         place: &mut Option<Self::Place>,
     ) -> Polled<Self::Body<B>, E>;
 }
 
-impl Cap for () {
+pub trait Sealed {}
+
+impl Sealed for () {}
+
+impl<C> Sealed for Arc<Bulkhead<C>> {}
+
+impl InFlightCap for () {
     type Place = ();
     type Body<B> = B;
 
@@ -44,7 +58,7 @@ impl Cap for () {
     }
 }
 
-impl<C> Cap for Arc<Bulkhead<C>> {
+impl<C> InFlightCap for Arc<Bulkhead<C>> {
     type Place = OwnedGuard<C>;
     type Body<B> = InFlightBody<B, C>;
 

@@ -11,6 +11,7 @@ use super::group::MAX_POLICIES;
 use super::headers::Headers;
 use super::policy::Policy;
 use super::refusal::Refusal;
+use crate::config_error::{ConfigError, or_panic};
 use crate::limiter::Bulkhead;
 
 /// Puts limits in front of a service: each request is served at once, or refused.
@@ -29,13 +30,21 @@ use crate::limiter::Bulkhead;
 /// let app: Router = Router::new().route("/", get(async || "hello")).layer(limits);
 /// ```
 ///
-/// A refusal has an empty body, `Retry-After` in whole seconds rounded up, and the [`Refusal`] in its
-/// extensions. Its status is 429 for a client over its limit or paused, and 503 if a store is down,
-/// a gate is closed with no end or the bulkhead is full. A gRPC call gets `RESOURCE_EXHAUSTED` or
-/// `UNAVAILABLE`.
+/// # Refusals
+/// A refusal has an empty body, `Retry-After` in whole seconds rounded up if the wait is known, and
+/// the [`Refusal`] in its extensions.
 ///
+/// | case | HTTP | gRPC |
+/// | --- | --- | --- |
+/// | over the limit, a cost above the burst, a key that is banned or paused, or a full table | 429, or [`Policy::with_status`] | `RESOURCE_EXHAUSTED` |
+/// | a limit [for all](Policy::for_all) is paused or closed, a store is down, or the bulkhead is full | 503 | `UNAVAILABLE` |
+/// | the closure finds no key, or a store's key is too long | 400 | `INVALID_ARGUMENT` |
+/// | no peer address, no such tier, or a foreign value in a store | 500 | `INTERNAL` |
+///
+/// # Type parameters
 /// `F` is the function given to [`on_refusal`](RateLimitLayer::on_refusal), and `G` the bulkhead given
-/// to [`with_bulkhead`](RateLimitLayer::with_bulkhead).
+/// to [`with_bulkhead`](RateLimitLayer::with_bulkhead). Generic code bounds them by
+/// [`Respond`](super::Respond) and [`InFlightCap`](super::InFlightCap).
 #[derive(Clone)]
 pub struct RateLimitLayer<F = (), G = ()> {
     pub(super) admission: Arc<Admission>,
@@ -67,11 +76,23 @@ impl<F, G> RateLimitLayer<F, G> {
     /// If the layer has 8 policies already.
     #[must_use]
     #[track_caller]
-    pub fn and(mut self, policy: Policy) -> Self {
+    pub fn and(self, policy: Policy) -> Self {
+        or_panic(self.try_and(policy))
+    }
+
+    /// [`and`](RateLimitLayer::and) for policies from configuration.
+    ///
+    /// # Errors
+    /// If the layer has 8 policies already.
+    pub fn try_and(mut self, policy: Policy) -> Result<Self, ConfigError> {
         let Admission { local, stored, .. } = self.admission();
-        assert!(local.len() + stored.len() < MAX_POLICIES, "a layer takes at most 8 policies");
+        ConfigError::check_size(
+            "number of policies",
+            local.len() + stored.len() + 1,
+            MAX_POLICIES,
+        )?;
         if policy.is_stored() { stored } else { local }.push(policy);
-        self
+        Ok(self)
     }
 
     /// Lets the requests that `is_exempt` picks past every policy and the bulkhead. Exemptions add up.
@@ -82,7 +103,7 @@ impl<F, G> RateLimitLayer<F, G> {
     }
 
     /// Tells clients what they have left. Call it twice to send both a draft's fields and the common
-    /// ones.
+    /// ones. Of two revisions of the draft, only the one given last is sent.
     #[must_use]
     pub fn with_headers(mut self, headers: Headers) -> Self {
         self.admission().fields.add(headers);
@@ -94,8 +115,27 @@ impl<F, G> RateLimitLayer<F, G> {
     /// The request and its response get the [`Refusal`] in their extensions, and the response a
     /// `rate-limit-dry-run` header with the status that it would have had. Such a request takes no
     /// permit and no place, so the marks fall where the refusals would.
+    ///
+    /// ```
+    /// # use std::convert::Infallible;
+    /// # use http::{Request, Response};
+    /// # use tower::{Layer, ServiceExt, service_fn};
+    /// use penstock::tower::{Policy, RateLimitLayer};
+    /// use penstock::{Quota, TokenBucket};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Infallible> {
+    /// # let hello = service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new())));
+    /// let policy = Policy::for_all(TokenBucket::new(Quota::per_hour(1)));
+    /// let service = RateLimitLayer::new(policy).with_dry_run(true).layer(hello);
+    /// service.clone().oneshot(Request::new(())).await?;
+    ///
+    /// let second = service.oneshot(Request::new(())).await?;
+    /// assert_eq!(second.status(), 200);
+    /// assert_eq!(second.headers()["rate-limit-dry-run"], "429");
+    /// # Ok(()) }
+    /// ```
     #[must_use]
-    pub fn dry_run(mut self, is_on: bool) -> Self {
+    pub fn with_dry_run(mut self, is_on: bool) -> Self {
         self.admission().is_dry_run = is_on;
         self
     }
@@ -129,6 +169,25 @@ impl<F> RateLimitLayer<F> {
     ///
     /// A place is held until the response's body ends or is dropped, so the body becomes an
     /// [`InFlightBody`](super::InFlightBody). Give the bulkhead in an `Arc` to watch or resize it.
+    ///
+    /// ```
+    /// # use std::convert::Infallible;
+    /// # use http::{Request, Response};
+    /// # use tower::{Layer, ServiceExt, service_fn};
+    /// use penstock::Bulkhead;
+    /// use penstock::tower::RateLimitLayer;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Infallible> {
+    /// # let hello = service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new())));
+    /// let service = RateLimitLayer::unlimited().with_bulkhead(Bulkhead::new(1)).layer(hello);
+    /// let get = || service.clone().oneshot(Request::new(()));
+    ///
+    /// let unread = get().await?;
+    /// assert_eq!(get().await?.status(), 503);
+    /// drop(unread);
+    /// assert_eq!(get().await?.status(), 200);
+    /// # Ok(()) }
+    /// ```
     pub fn with_bulkhead<C>(
         self,
         bulkhead: impl Into<Arc<Bulkhead<C>>>,

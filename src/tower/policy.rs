@@ -13,7 +13,7 @@ use super::address::peer_in;
 use super::forwarded::ForwardedFor;
 use super::limiters::{Budget, Budgets, KeyedLimiter, Kind, Single, SingleWithoutUsage};
 use super::refusal::{MissingKey, Refusal};
-use crate::denied::Denied;
+use crate::denied::{Denied, Reason};
 use crate::ip_key::IpKey;
 use crate::limit::{Control, Limit};
 
@@ -44,7 +44,7 @@ pub(super) type Shortcut = dyn Fn(&HeaderMap, &Extensions) -> bool + Send + Sync
 /// let policy = Policy::by_key(players, |request| Some(request.extensions.get::<Player>()?.id))
 ///     .with_tier(|request| request.extensions.get::<Player>().map_or(0, |player| player.tier))
 ///     .with_cost(|request| if request.uri.path() == "/match" { 5 } else { 1 })
-///     .named("player");
+///     .with_name("player");
 /// ```
 #[derive(Clone)]
 pub struct Policy {
@@ -64,6 +64,22 @@ impl Policy {
     ///
     /// If the server does not supply that address, every request gets status 500, with the cause in
     /// a `rate-limit-error` header.
+    ///
+    /// With an async limiter on a store, a fleet of servers shares the limit:
+    ///
+    /// ```no_run
+    /// # #[cfg(feature = "redis-plain")]
+    /// # async fn make() -> Result<(), penstock::redis::Error> {
+    /// use penstock::Quota;
+    /// use penstock::redis::AsyncRedisLimiter;
+    /// use penstock::tower::Policy;
+    ///
+    /// let quota = Quota::per_minute(5);
+    /// let logins = AsyncRedisLimiter::connect("redis://127.0.0.1", "logins", quota).await?;
+    /// let policy = Policy::by_address(logins);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn by_address(limiter: impl KeyedLimiter<IpKey>) -> Self {
         Self::by_found_address(limiter, |_, extensions| peer_in(extensions))
     }
@@ -99,17 +115,17 @@ impl Policy {
         Self::new(limiter, Borrowed(key_of, PhantomData))
     }
 
-    /// Charges all requests to one limit.
+    /// Charges all requests to one limit. While that is paused or closed, they get status 503.
     ///
     /// For a limit that is no [`Control`], such as a tuple or a lease, use
-    /// [`from_limit`](Policy::from_limit).
+    /// [`for_all_without_usage`](Policy::for_all_without_usage).
     pub fn for_all(limit: impl Control + Send + Sync + 'static) -> Self {
         Self::new(Single(limit), Owned(|_: &Parts| Some(()), PhantomData))
     }
 
     /// [`for_all`](Policy::for_all) for any limit. [`Headers`](super::Headers) then tell only how many
     /// permits are left.
-    pub fn from_limit(limit: impl Limit + Send + Sync + 'static) -> Self {
+    pub fn for_all_without_usage(limit: impl Limit + Send + Sync + 'static) -> Self {
         Self::new(SingleWithoutUsage(limit), Owned(|_: &Parts| Some(()), PhantomData))
     }
 
@@ -135,19 +151,19 @@ impl Policy {
         let policy = Self::by_key(limiter.clone(), move |request| {
             find_again(&request.headers, &request.extensions).map(IpKey::new)
         });
-        let shortcut =
-            Arc::new(move |headers: &HeaderMap, extensions: &Extensions| {
-                let Some(key) = find(headers, extensions).map(IpKey::new) else { return false };
-                limiter.with_budget(&key, 0, |budget| {
-                matches!(budget, Budget::Local(limit, _) if limit.try_acquire(1).is_ok())
+        let shortcut = Arc::new(move |headers: &HeaderMap, extensions: &Extensions| {
+            let Some(key) = find(headers, extensions).map(IpKey::new) else { return false };
+            limiter.with_budget(&key, 0, |budget| match budget {
+                Budget::Local(limit, _) => limit.try_acquire(1).is_ok(),
+                Budget::Stored(_) => false,
             })
-            });
+        });
         Self { shortcut: Some(shortcut), missing_key: MissingKey::OF_ADDRESS, ..policy }
     }
 
     /// Names the policy in [`Headers`](super::Headers) and in a [`Refusal`]. Any text will do.
     #[must_use]
-    pub fn named(self, name: &str) -> Self {
+    pub fn with_name(self, name: &str) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
@@ -202,6 +218,10 @@ impl Policy {
         self.shortcut.as_deref()
     }
 
+    pub(super) fn has_keys(&self) -> bool {
+        self.kind != Kind::Single
+    }
+
     pub(super) fn is_stored(&self) -> bool {
         self.kind == Kind::Store
     }
@@ -250,7 +270,11 @@ impl Policy {
     }
 
     pub(super) fn refusal(&self, denied: Denied) -> Refusal {
-        Refusal::by_limiter(denied, self.status).in_policy(self.name())
+        let refusal = match denied.reason() {
+            Reason::Paused if !self.has_keys() => Refusal::by_pause_of_all(denied),
+            _ => Refusal::by_limiter(denied, self.status),
+        };
+        refusal.in_policy(self.name())
     }
 }
 

@@ -56,6 +56,12 @@ impl Refusal {
         Self { status, cause: Cause::NotServing(denied, message), policy: None }
     }
 
+    /// A limit that all clients share is paused, which is no client's doing.
+    pub(super) fn by_pause_of_all(denied: Denied) -> Self {
+        let cause = Cause::NotServing(denied, "the service is paused");
+        Self { status: StatusCode::SERVICE_UNAVAILABLE, cause, policy: None }
+    }
+
     pub(super) fn by_bulkhead(denied: Denied) -> Self {
         let cause = Cause::NotServing(denied, "too many requests are in flight");
         Self { status: StatusCode::SERVICE_UNAVAILABLE, cause, policy: None }
@@ -94,8 +100,8 @@ impl Refusal {
         self.denied()?.retry_after()
     }
 
-    /// The [name](super::Policy::named) of the policy that refused, if it was given one.
-    pub fn policy(&self) -> Option<&str> {
+    /// The [name](super::Policy::with_name) of the policy that refused, if it was given one.
+    pub fn policy_name(&self) -> Option<&str> {
         self.policy.as_deref()
     }
 

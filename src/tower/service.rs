@@ -14,35 +14,13 @@ use tower_service::Service;
 
 use super::admission::{AskingStores, Decision};
 use super::headers::{Fields, Report};
-use super::in_flight::{Cap, Polled};
+use super::in_flight::{InFlightCap, Polled};
 use super::layer::RateLimitLayer;
 use super::refusal::Refusal;
+use super::respond::Respond;
 use super::stage::Stage;
 
 const DRY_RUN: HeaderName = HeaderName::from_static("rate-limit-dry-run");
-
-/// Writes refusals with body `B`: `()` in the default way, or else the user's function.
-#[diagnostic::on_unimplemented(
-    message = "the layer cannot make a refusal with the service's body, `{B}`",
-    note = "the body must be `Default`, or the function given to `on_refusal` must return it"
-)]
-pub trait Respond<B>: Clone {
-    fn respond(&self, refusal: &Refusal, request: &Parts) -> Response<B>;
-}
-
-impl<B: Default> Respond<B> for () {
-    fn respond(&self, refusal: &Refusal, request: &Parts) -> Response<B> {
-        refusal.response_to(request)
-    }
-}
-
-impl<B, F: Fn(&Refusal, &Parts) -> Response<B> + Clone> Respond<B> for F {
-    fn respond(&self, refusal: &Refusal, request: &Parts) -> Response<B> {
-        let mut response = self(refusal, request);
-        refusal.add_retry_after(&mut response);
-        response
-    }
-}
 
 /// A service behind a [`RateLimitLayer`]. It is ready when the service inside is.
 ///
@@ -66,7 +44,7 @@ impl<S, F, G, In, Out> Service<Request<In>> for RateLimitService<S, F, G>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone,
     F: Respond<Out>,
-    G: Cap,
+    G: InFlightCap,
 {
     type Response = Response<G::Body<Out>>;
     type Error = S::Error;
@@ -87,7 +65,7 @@ where
     }
 }
 
-impl<S, F, G: Cap> RateLimitService<S, F, G> {
+impl<S, F, G: InFlightCap> RateLimitService<S, F, G> {
     #[inline(never)]
     fn decide_and_call<In, Out>(
         &mut self,
@@ -148,7 +126,7 @@ impl Marks {
     }
 }
 
-impl<F, G: Cap> RateLimitLayer<F, G> {
+impl<F, G: InFlightCap> RateLimitLayer<F, G> {
     /// The response, if the request is refused. Otherwise it fills `pending`.
     #[inline]
     fn act_on<B>(
@@ -187,7 +165,7 @@ pin_project! {
     /// # Cancel safety
     /// Dropping it frees its place in the bulkhead. Its permits stay spent, and a store that was being
     /// asked may have taken its own.
-    pub struct RateLimitFuture<S: Service<R>, R, F = (), G: Cap = ()> {
+    pub struct RateLimitFuture<S: Service<R>, R, F = (), G: InFlightCap = ()> {
         #[pin]
         stage: Stage<S, R, AskingStores>,
         pending: Pending<G::Place>,
@@ -200,7 +178,7 @@ impl<S, F, G, In, Out> Future for RateLimitFuture<S, Request<In>, F, G>
 where
     S: Service<Request<In>, Response = Response<Out>>,
     F: Respond<Out>,
-    G: Cap,
+    G: InFlightCap,
 {
     type Output = Result<Response<G::Body<Out>>, S::Error>;
 
@@ -220,7 +198,7 @@ impl<S, F, G, In, Out> RateLimitFuture<S, Request<In>, F, G>
 where
     S: Service<Request<In>, Response = Response<Out>>,
     F: Respond<Out>,
-    G: Cap,
+    G: InFlightCap,
 {
     /// Out of line, so that a plain response is not copied on its way out.
     #[inline(never)]
@@ -255,7 +233,7 @@ impl<S: fmt::Debug, F, G: fmt::Debug> fmt::Debug for RateLimitService<S, F, G> {
     }
 }
 
-impl<S: Service<R>, R, F, G: Cap> fmt::Debug for RateLimitFuture<S, R, F, G> {
+impl<S: Service<R>, R, F, G: InFlightCap> fmt::Debug for RateLimitFuture<S, R, F, G> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RateLimitFuture").finish_non_exhaustive()
     }

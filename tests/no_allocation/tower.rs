@@ -44,7 +44,7 @@ fn the_layer_serves_by_each_policy_and_by_all_together() {
         .with_tier(|_| 1)
         .with_cost(|_| 2)
         .exempt(|_| false)
-        .named("paths"),
+        .with_name("paths"),
         Policy::for_all(TokenBucket::new(SLOW)),
         #[cfg(all(feature = "host", target_os = "linux"))]
         Policy::by_address(penstock::host::HostTable::in_process(&[SLOW], 8).unwrap()),
@@ -53,5 +53,5 @@ fn the_layer_serves_by_each_policy_and_by_all_together() {
         assert_serves_without_heap(RateLimitLayer::new(policy.clone()).layer(inner));
     }
     let all = policies.into_iter().fold(RateLimitLayer::unlimited(), RateLimitLayer::and);
-    assert_serves_without_heap(all.with_bulkhead(Bulkhead::new(1)).dry_run(true).layer(inner));
+    assert_serves_without_heap(all.with_bulkhead(Bulkhead::new(1)).with_dry_run(true).layer(inner));
 }

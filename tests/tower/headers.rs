@@ -97,9 +97,9 @@ async fn a_banned_or_crowded_key_is_promised_nothing() {
 
 #[tokio::test]
 async fn each_policy_has_an_item_and_the_common_fields_tell_the_tightest() {
-    let layer = reporting(Policy::for_all(bucket(Quota::per_minute(1_000))).named("all"))
-        .and(per_user(Quota::per_minute(10)).named("user"))
-        .and(Policy::from_limit((bucket(Quota::per_minute(50)),)))
+    let layer = reporting(Policy::for_all(bucket(Quota::per_minute(1_000))).with_name("all"))
+        .and(per_user(Quota::per_minute(10)).with_name("user"))
+        .and(Policy::for_all_without_usage((bucket(Quota::per_minute(50)),)))
         .and(Policy::for_all(Gate::new()));
     let response = call(&layer, user("ada")).await;
     let limits = r#""all";a=999;w=1, "user";a=9;w=6, "default";a=49"#;
@@ -110,7 +110,7 @@ async fn each_policy_has_an_item_and_the_common_fields_tell_the_tightest() {
 #[tokio::test]
 async fn nested_layers_repeat_no_name_and_keep_the_tightest() {
     for (inner, outer) in [(5, 10), (10, 5)] {
-        let inner = reporting(per_user(quota(inner, inner)).named("Default"));
+        let inner = reporting(per_user(quota(inner, inner)).with_name("Default"));
         let outer = reporting(per_user(quota(outer, outer))).and(per_user(quota(20, 20)));
         let service = outer.layer(inner.layer(service_fn(serve)));
         let response = service.oneshot(user("ada")).await.unwrap();
@@ -124,7 +124,7 @@ async fn nested_layers_repeat_no_name_and_keep_the_tightest() {
 #[tokio::test]
 async fn a_name_stays_text_and_a_number_stays_in_range() {
     let huge = FixedWindow::new(Window::per_hour(10u64.pow(16))).with_clock(ManualClock::new());
-    let layer = reporting(Policy::for_all(huge).named("a\";q=1, \\é\r\nb"));
+    let layer = reporting(Policy::for_all(huge).with_name("a\";q=1, \\é\r\nb"));
     let policy = field(&call(&layer, user("ada")).await, "ratelimit-policy");
     assert_eq!(policy, r#""a\";q=1, \\%C3%A9%0D%0Ab";q=999999999999999"#);
 }

@@ -75,7 +75,7 @@ async fn a_request_gets_both_a_place_and_its_permits_or_neither() {
 #[tokio::test]
 async fn a_dry_run_marks_a_request_that_finds_no_place() {
     let (bulkhead, layer) = one_place();
-    let service = layer.dry_run(true).layer(service_fn(serve));
+    let service = layer.with_dry_run(true).layer(service_fn(serve));
     let first = service.clone().oneshot(user("ada")).await.unwrap();
     let second = service.oneshot(user("bob")).await.unwrap();
     assert_eq!(

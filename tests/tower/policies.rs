@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::{Request, Response, StatusCode};
-use penstock::tower::{ForwardedFor, Headers, Policy, RateLimitLayer, Refusal};
+use penstock::tower::{
+    ForwardedFor, Headers, InFlightCap, Policy, RateLimitLayer, Refusal, Respond,
+};
 use penstock::{
-    Bulkhead, Denied, Gate, IpKey, Keyed, KeyedWindow, Limit, ManualClock, Quota, Reason, Sharded,
-    SlidingWindow, Tiered, Timestamp, TokenBucket, Window,
+    Bulkhead, Denied, Feedback, FixedWindow, Gate, IpKey, Keyed, KeyedWindow, Limit, ManualClock,
+    Quota, Reason, Sharded, SlidingWindow, Tiered, Timestamp, TokenBucket, Window,
 };
 use tokio::time::timeout;
 use tower::limit::ConcurrencyLimit;
@@ -52,8 +54,8 @@ async fn any_limit_is_shared_by_all_requests() {
     let for_all = [
         Policy::for_all(&BUCKET),
         Policy::for_all(SlidingWindow::new(Window::per_hour(1))),
-        Policy::from_limit(Sharded::new(ONE, 1)),
-        Policy::from_limit((bucket(Quota::per_hour(5)), bucket(ONE))),
+        Policy::for_all_without_usage(Sharded::new(ONE, 1)),
+        Policy::for_all_without_usage((bucket(Quota::per_hour(5)), bucket(ONE))),
     ];
     for layer in for_all.map(RateLimitLayer::new) {
         assert_eq!(statuses(&layer, ["ada", "bob"].map(user)).await, [200, 429]);
@@ -169,8 +171,10 @@ async fn a_refusal_by_one_limit_leaves_the_other_untouched_in_either_order() {
         let users = Arc::new(keyed::<str>(Quota::per_minute(10)));
         let all = Arc::new(bucket(Quota::per_minute(1_000)));
         let mut policies = [
-            Policy::by_borrowed_key(users.clone(), user_of).named("user"),
-            Policy::for_all(all.clone()).named("all").with_status(StatusCode::SERVICE_UNAVAILABLE),
+            Policy::by_borrowed_key(users.clone(), user_of).with_name("user"),
+            Policy::for_all(all.clone())
+                .with_name("all")
+                .with_status(StatusCode::SERVICE_UNAVAILABLE),
         ];
         policies.rotate_left(usize::from(!users_come_first));
         let layer = policies.into_iter().fold(RateLimitLayer::unlimited(), RateLimitLayer::and);
@@ -179,7 +183,7 @@ async fn a_refusal_by_one_limit_leaves_the_other_untouched_in_either_order() {
         assert_eq!(all.acquire_up_to(1_000), 990);
         let refused = call(&layer, user("ada")).await;
         assert_eq!(refused.status(), 503);
-        assert_eq!(refused.extensions().get::<Refusal>().unwrap().policy(), Some("all"));
+        assert_eq!(refused.extensions().get::<Refusal>().unwrap().policy_name(), Some("all"));
         assert_eq!(users.key("ada").available(), 10);
         // Both refuse her, and the longer wait is told.
         assert_eq!(field(&call(&layer, user("eve")).await, "retry-after"), "6");
@@ -210,7 +214,8 @@ impl Limit for LosesOnce {
 
 #[tokio::test]
 async fn a_lost_race_gives_the_earlier_permits_back() {
-    let layer = RateLimitLayer::new(per_user(ONE)).and(Policy::from_limit(LosesOnce(false.into())));
+    let layer = RateLimitLayer::new(per_user(ONE))
+        .and(Policy::for_all_without_usage(LosesOnce(false.into())));
     assert_eq!(statuses(&layer, ["ada"; 3].map(user)).await, [429, 200, 429]);
 }
 
@@ -247,12 +252,63 @@ async fn a_closed_gate_is_unavailable_in_http_and_in_grpc() {
 }
 
 #[tokio::test]
+async fn a_pause_for_all_is_unavailable_and_a_ban_is_too_many_requests() {
+    let (clock, until) = (ManualClock::new(), Timestamp::ZERO + secs(90));
+    let gate = Arc::new(Gate::new().with_clock(clock.clone()));
+    let window = Arc::new(FixedWindow::new(Window::per_minute(5)).with_clock(clock.clone()));
+    let users = Arc::new(Tiered::<str>::new(&[ONE], 64).with_clock(clock));
+    gate.close_until(until);
+    window.pause_until(until);
+    users.ban_at("ada", until, Timestamp::ZERO).unwrap();
+
+    let paused = (503, "14", "the service is paused");
+    for (policy, (status, code, cause)) in [
+        (Policy::for_all(gate.clone()).with_status(StatusCode::IM_A_TEAPOT), paused),
+        (Policy::for_all_without_usage((bucket(ONE), gate)), paused),
+        (Policy::for_all(window), paused),
+        (Policy::by_borrowed_key(users, user_of), (429, "8", "")),
+    ] {
+        let layer = RateLimitLayer::new(policy);
+        let http = call(&layer, user("ada")).await;
+        assert_eq!(http.status(), status);
+        assert_eq!([field(&http, "retry-after"), field(&http, "rate-limit-error")], ["90", cause]);
+        let grpc = with_header(user("ada"), "content-type", b"application/grpc");
+        assert_eq!(field(&call(&layer, grpc).await, "grpc-status"), code);
+    }
+}
+
+#[test]
+fn a_ninth_policy_is_an_error() {
+    let layer_of = |count| {
+        (0..count).try_fold(RateLimitLayer::unlimited(), |all, _| all.try_and(per_user(ONE)))
+    };
+    assert!(layer_of(8).is_ok());
+    let error = layer_of(9).unwrap_err();
+    assert_eq!(error.to_string(), "number of policies is 9, but must be from 1 to 8");
+}
+
+#[tokio::test]
+async fn code_can_be_generic_over_the_layer() {
+    async fn get<F: Respond<String>, G: InFlightCap>(
+        layer: RateLimitLayer<F, G>,
+    ) -> Response<G::Body<String>> {
+        layer.layer(service_fn(serve)).oneshot(user("ada")).await.unwrap()
+    }
+    let layer = RateLimitLayer::new(per_user(ONE));
+    assert_eq!(get(layer.clone()).await.body(), "served");
+    let own = layer.on_refusal(|refusal, _| {
+        Response::builder().status(418).body(refusal.to_string()).unwrap()
+    });
+    assert_eq!(get(own.with_bulkhead(Bulkhead::new(1))).await.status(), 418);
+}
+
+#[tokio::test]
 async fn the_user_writes_the_refusal_and_the_layer_adds_its_fields() {
-    let layer = RateLimitLayer::new(per_user(ONE).named("logins"))
+    let layer = RateLimitLayer::new(per_user(ONE).with_name("logins"))
         .with_headers(Headers::XRateLimit)
         .on_refusal(|refusal, request| {
             let body =
-                format!("{}: {refusal} for {:?}", user_of(request).unwrap(), refusal.policy());
+                format!("{}: {refusal} for {:?}", user_of(request).unwrap(), refusal.policy_name());
             Response::builder().status(418).body(body).unwrap()
         });
     let service = layer.layer(service_fn(serve));
@@ -271,7 +327,7 @@ async fn a_dry_run_serves_all_and_marks_those_over_the_limit() {
     let all = Arc::new(bucket(Quota::per_second(100)));
     let layer = RateLimitLayer::new(per_user(Quota::per_second(10)))
         .and(Policy::for_all(all.clone()))
-        .dry_run(true);
+        .with_dry_run(true);
     let service = layer.layer(service_fn(async |request: Request<()>| {
         Ok::<_, Infallible>(Response::new(request.extensions().get::<Refusal>().is_some()))
     }));

@@ -80,7 +80,7 @@ async fn a_client_is_told_what_it_has_left_and_then_gets_the_users_refusal() {
 #[tokio::test]
 async fn a_dry_run_serves_twenty_at_once_and_marks_ten() {
     let limits =
-        RateLimitLayer::new(Policy::by_address(keyed(Quota::per_second(10)))).dry_run(true);
+        RateLimitLayer::new(Policy::by_address(keyed(Quota::per_second(10)))).with_dry_run(true);
     let server = start(hello().layer(limits)).await;
     let responses = join_all((0..20).map(|_| fetch(server, &[]))).await;
     assert!(responses.iter().all(|response| response.status() == 200));

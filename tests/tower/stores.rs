@@ -123,7 +123,7 @@ async fn a_store_that_is_down_gives_503_unless_its_policy_decides() {
     assert_eq!(field(&grpc, "grpc-status"), "14");
     assert!(grpc.extensions().get::<Refusal>().unwrap().source().is_some());
     assert!(!format!("{:?}", grpc.headers()).contains("127.0.0.1"));
-    let spared = call(&layers[0].clone().dry_run(true), user("ada")).await;
+    let spared = call(&layers[0].clone().with_dry_run(true), user("ada")).await;
     assert_eq!([spared.body(), &field(&spared, "rate-limit-dry-run")], ["served", "503"]);
 }
 

@@ -48,7 +48,9 @@ pub trait Budgets<Q: ?Sized>: Send + Sync + 'static {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
-    Local,
+    /// One budget for all requests. The other kinds have one for each key.
+    Single,
+    Table,
     Tiered,
     Store,
 }
@@ -81,7 +83,7 @@ fn window_of(quota: Quota) -> Duration {
 pub(super) struct Single<L>(pub(super) L);
 
 impl<L: Control + Send + Sync + 'static> Budgets<()> for Single<L> {
-    const KIND: Kind = Kind::Local;
+    const KIND: Kind = Kind::Single;
 
     #[inline]
     fn with_budget<T>(&self, (): &(), _: usize, then: impl FnOnce(Budget<'_>) -> T) -> T {
@@ -97,7 +99,7 @@ impl<L: Control + Send + Sync + 'static> Budgets<()> for Single<L> {
 pub(super) struct SingleWithoutUsage<L>(pub(super) L);
 
 impl<L: Limit + Send + Sync + 'static> Budgets<()> for SingleWithoutUsage<L> {
-    const KIND: Kind = Kind::Local;
+    const KIND: Kind = Kind::Single;
 
     #[inline]
     fn with_budget<T>(&self, (): &(), _: usize, then: impl FnOnce(Budget<'_>) -> T) -> T {
@@ -150,8 +152,8 @@ macro_rules! table {
     };
 }
 
-table!(Keyed, Local, |table, key, _| table.key(key), Some(window_of(table.quota())));
-table!(KeyedWindow, Local, |table, key, _| table.key(key), Some(table.window().period()));
+table!(Keyed, Table, |table, key, _| table.key(key), Some(window_of(table.quota())));
+table!(KeyedWindow, Table, |table, key, _| table.key(key), Some(table.window().period()));
 table!(Tiered, Tiered, |table, key, tier| table.key(key, tier), table.quota(tier).map(window_of));
 
 macro_rules! pointer {
