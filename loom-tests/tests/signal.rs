@@ -199,7 +199,7 @@ fn a_notifier_suspended_for_good_after_choosing_holds_nobody_up() {
     model(3, || {
         let suspended_then_another = |room: &Room| {
             // A notifier chooses the waiter and gets no further. Its place is taken meanwhile.
-            room.signal.waker_slots.iter().any(|seat| seat.try_step(State::Waiting, State::Chosen));
+            room.signal.slots.iter().any(|slot| slot.try_step(State::Waiting, State::Chosen));
             room.free_one();
         };
         race(Room::new(), [Room::wait, suspended_then_another]);
