@@ -190,10 +190,9 @@ fn a_take_that_races_a_shorter_period_leaves_no_long_window() {
     }
 }
 
-/// The edges move from 0 s and 60 s to 58 s and 118 s. Under neither do 30 s and 57 s part, and the
-/// grants at 59 s count until 118 s.
+/// At 30 s the edges move from 0 s and 60 s to 2 s and 62 s. The count from 0 s lasts until 62 s.
 #[test]
-fn takes_that_race_a_move_of_the_edges_count_in_the_new_window() {
+fn takes_that_race_a_move_of_the_edges_find_the_count_kept() {
     model(3, || {
         let limit = Changing::new(window(3, 60), Some(T0), BareClock::default());
         limit.try_acquire_at(2, T0).unwrap();
@@ -201,14 +200,13 @@ fn takes_that_race_a_move_of_the_edges_count_in_the_new_window() {
             limit,
             [
                 |limit| {
-                    limit.set_window_at(window(3, 60), Some(at_secs(58)), at_secs(30));
+                    limit.set_window_at(window(3, 60), Some(at_secs(62)), at_secs(30));
                     Grants::new()
                 },
                 |limit| take(limit, &[(at_secs(57), 2), (at_secs(59), 1)]),
             ],
         );
         assert_eq!(grants, [(at_secs(59), 1)]);
-        // The take at 59 s either carries the old count along or starts a new one.
-        assert!([[0, 3], [2, 3]].contains(&floods(&limit, [117, 118])));
+        assert_eq!(floods(&limit, [61, 62]), [0, 3]);
     });
 }
