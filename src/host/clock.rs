@@ -10,9 +10,9 @@ use crate::time::{Clock, SystemClock, Timestamp};
 
 /// The clock of a limit's file. It reads as Unix time, and the same in every process to 100 µs.
 ///
-/// It is set from the wall clock once in each boot, and never runs backwards. So it parts from
-/// [`SystemClock`] only in a process that started after a step of the wall clock. Give it to limits
-/// of the process that share a group with the file's, and they agree even then.
+/// It is set from the wall clock once in each boot, and never runs backwards. [`SystemClock`] is set
+/// once in each process, so the two differ in a process that started after a step of the wall clock.
+/// Give this one to limits of the process that share a group with the file's, and they always agree.
 ///
 /// ```
 /// use penstock::host::HostLimiter;

@@ -1,16 +1,17 @@
 use std::path::{Path, PathBuf};
 use std::string::{String, ToString};
+use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::config_error::ConfigError;
 
 /// Why a limit's file could not be opened or changed. Its message names the file and the cause.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     path: Option<PathBuf>,
-    io: Option<io::Error>,
+    io: Option<Arc<io::Error>>,
 }
 
 /// The kinds of [`Error`]. A file that is refused is left as it is.
@@ -20,17 +21,17 @@ pub enum ErrorKind {
     /// The system refused, as for a missing file or a full disk. See [`Error::io_error`].
     Io,
     /// The file was not made by penstock.
-    Foreign,
+    ForeignFile,
     /// The file is shorter than it was made.
     Truncated,
     /// The file's header, rule or clock is not as penstock writes it.
     Damaged,
     /// The file is of a later version of the format.
-    Newer,
+    NewerFormat,
     /// The file holds another algorithm, or a table where a single limit was asked for, or the reverse.
     Mismatch,
     /// A rule, a size or an option is out of range.
-    Invalid,
+    InvalidInput,
     /// Another process has held the setters' lock for five seconds. It may be stopped.
     Busy,
     /// This system or CPU cannot share a limit between processes.
@@ -46,7 +47,7 @@ impl Error {
     pub(super) fn cannot(action: &str) -> impl Fn(io::Error) -> Self {
         move |error| {
             let message = format_args!("cannot {action}: {error}").to_string();
-            Self { io: Some(error), ..Self::new(ErrorKind::Io, message) }
+            Self { io: Some(Arc::new(error)), ..Self::new(ErrorKind::Io, message) }
         }
     }
 
@@ -65,13 +66,13 @@ impl Error {
 
     /// The system's own error, for [`ErrorKind::Io`].
     pub fn io_error(&self) -> Option<&io::Error> {
-        self.io.as_ref()
+        self.io.as_deref()
     }
 }
 
 impl From<ConfigError> for Error {
     fn from(error: ConfigError) -> Self {
-        Self::new(ErrorKind::Invalid, error)
+        Self::new(ErrorKind::InvalidInput, error)
     }
 }
 

@@ -55,7 +55,7 @@ impl SharedFile {
         if options.mode & 0o600 != 0o600 || options.mode > 0o777 {
             let mode = options.mode;
             let message = format_args!("mode is {mode:o}, but must be from 600 to 777 in octal");
-            return Err(Error::new(ErrorKind::Invalid, message));
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         if let Ok(false) = path.try_exists() {
             create(path, options.mode, shape, fill).map_err(|error| error.at(Some(path)))?;
@@ -189,7 +189,7 @@ fn read_header(file: &File, kind: Kind) -> Result<Header, Error> {
     let cannot_read = Error::cannot("read the file");
     let metadata = file.metadata().map_err(&cannot_read)?;
     if !metadata.is_file() {
-        return Err(Error::new(ErrorKind::Foreign, "not a regular file"));
+        return Err(Error::new(ErrorKind::ForeignFile, "not a regular file"));
     }
     let mut start = Vec::new();
     file.take(HEADER_LEN as u64).read_to_end(&mut start).map_err(&cannot_read)?;

@@ -85,7 +85,7 @@ impl Header {
             return Err(Error::new(ErrorKind::Truncated, message));
         }
         if start.iter().zip(MAGIC).any(|(&byte, magic)| byte != magic) {
-            return Err(Error::new(ErrorKind::Foreign, "not a penstock file"));
+            return Err(Error::new(ErrorKind::ForeignFile, "not a penstock file"));
         }
         let (words, _) = start.as_chunks();
         let word = |index: usize| u64::from_ne_bytes(words[index]);
@@ -93,7 +93,7 @@ impl Header {
         if words.len() > 1 && word(1) > VERSION {
             let version = word(1);
             return Err(Error::new(
-                ErrorKind::Newer,
+                ErrorKind::NewerFormat,
                 format_args!(
                     "the file is of version {version}, newer than this penstock's {VERSION}"
                 ),

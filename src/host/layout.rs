@@ -107,6 +107,10 @@ impl Layout {
         Shape { kind: Kind::Limiter, params, body_len: body_len as u64 }
     }
 
+    pub(super) fn room(self) -> Option<u64> {
+        (self.algorithm == Algorithm::Sliding).then_some(self.max_limit)
+    }
+
     #[inline]
     fn cells(self) -> usize {
         self.max_limit as usize + 1
@@ -144,7 +148,7 @@ impl Layout {
         }
         let message =
             format_args!("limit is {limit}, but the window was made with room for {most}");
-        Err(Error::new(ErrorKind::Invalid, message))
+        Err(Error::new(ErrorKind::InvalidInput, message))
     }
 
     /// Whether the stored rule is one that could have been set.

@@ -142,6 +142,12 @@ impl<C: Clock> HostLimiter<C> {
         self.protocol().any().rule()
     }
 
+    /// The most that [`set_rule`](HostLimiter::set_rule) can raise a sliding window's limit to. Other
+    /// rules need no [room](Options::with_max_limit), and give `None`.
+    pub fn max_limit(&self) -> Option<u64> {
+        self.layout.room()
+    }
+
     /// Changes the rule for all processes, while they call. What is used carries over:
     ///
     /// - A bucket's used permits are paid back at the new rate.
@@ -183,8 +189,11 @@ impl<C: Clock> HostLimiter<C> {
     }
 
     /// Grants nothing until somebody calls [`resume`](HostLimiter::resume) or resets the limit.
-    /// Waiters with no timeout go on waiting. For a pause that ends by itself, see
-    /// [`pause_until`](crate::Feedback::pause_until).
+    /// Waiters with no timeout go on waiting.
+    ///
+    /// It is a [`pause_until`](crate::Feedback::pause_until) of [`Timestamp::HORIZON`]. So calls are
+    /// refused as [`Paused`](crate::Reason::Paused), and `retry_after` and `paused_for` are the time
+    /// from now to the end of 2100.
     pub fn pause(&self) {
         // The latest time that a refusal can name. On a refusal that names none, waiters give up.
         self.protocol().pause().extend(Timestamp::HORIZON);
@@ -207,12 +216,29 @@ impl<C: Clock> HostLimiter<C> {
         self.protocol().pause().lift();
     }
 
-    /// Takes back `n` permits of the grant that was stamped `granted`. On a sliding window this is
-    /// [`SlidingWindow::give_back`](crate::SlidingWindow::give_back), and otherwise a refund.
-    pub fn give_back(&self, n: u64, granted: Timestamp) {
+    /// Takes back `n` permits of the grant whose time was `granted`, and tells whether that lowered
+    /// the count. Give each permit back once.
+    ///
+    /// On a sliding window this is [`SlidingWindow::give_back`](crate::SlidingWindow::give_back). A
+    /// fixed or aligned window takes them back unless a later window has opened. A bucket keeps no
+    /// grants apart, and takes them as a [refund](crate::Settle::refund_at) at `granted`.
+    ///
+    /// ```
+    /// use penstock::host::HostLimiter;
+    /// use penstock::{Limit, Rule, Window};
+    ///
+    /// let orders = HostLimiter::in_process(Rule::sliding_window(Window::per_hour(10)))?;
+    /// let granted = orders.now();
+    /// orders.try_acquire_at(10, granted)?;
+    /// assert!(orders.give_back(4, granted));
+    /// assert_eq!(orders.available(), 4);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn give_back(&self, n: u64, granted: Timestamp) -> bool {
         match self.protocol().any() {
-            AnyProtocol::Sliding(sliding) => _ = sliding.give_back(n, granted),
-            _ => crate::limit::Settle::refund_at(self, n, granted),
+            AnyProtocol::Bucket(bucket) => bucket.give_back(n, granted),
+            AnyProtocol::Fixed(fixed) => fixed.give_back(n, granted),
+            AnyProtocol::Sliding(sliding) => sliding.give_back(n, granted),
         }
     }
 

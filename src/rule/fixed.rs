@@ -61,7 +61,7 @@ impl Tally {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counter {
     pub(crate) tally: Tally,
-    /// If so, edges are whole periods apart. If not, a window opens at its first request.
+    /// If so, edges are whole periods apart. If not, a window opens at its first call.
     aligned: bool,
 }
 
@@ -70,7 +70,7 @@ const ALIGNED_BIT: u64 = 1 << 63;
 const _: () = assert!(Timestamp::HORIZON.as_nanos() + (MAX_SPAN.as_nanos() as u64) < ALIGNED_BIT);
 
 impl Counter {
-    /// No window is open, and the first request opens one.
+    /// No window is open, and the first call opens one.
     pub(crate) const UNALIGNED: Self = Self::new(Tally { closes: 0, used: 0 }, false);
 
     #[inline]

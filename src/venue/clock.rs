@@ -5,10 +5,11 @@ use core::time::Duration;
 use crate::sync::{AtomicU64, Ordering};
 use crate::time::{Clock, SystemClock, Timestamp};
 
-/// The earliest time, by a venue's clock, at which a message that leaves now can arrive there.
+/// An estimate of a remote server's clock, such as an exchange's. That server is the *venue*.
 ///
-/// The message arrives at most a [`margin`](VenueClock::margin) later, as long as the network and
-/// the two clocks keep within the bounds given to [`new`](VenueClock::new). A
+/// It reads as the earliest time, by the venue's clock, at which a message that leaves now can arrive
+/// there. The message arrives at most a [`margin`](VenueClock::margin) later, as long as the network
+/// and the two clocks keep within the bounds given to [`new`](VenueClock::new). A
 /// [`VenueLimit`](crate::VenueLimit) allows for that margin. Clones share one time.
 ///
 /// ```
@@ -36,6 +37,7 @@ pub struct VenueClock<C = SystemClock> {
 impl VenueClock {
     /// A clock for a venue that is `round_trip` away, from the fastest way there and back to the
     /// slowest way there and back. Count the time from a grant to its write as part of the way.
+    /// The range's ends may come in either order.
     ///
     /// `drift` is the most that the venue's clock can gain or lose between two
     /// [`sync`](VenueClock::sync)s, plus the unit in which it tells the time. Clocks that differ by
@@ -54,8 +56,8 @@ impl VenueClock {
 }
 
 impl<C: Clock> VenueClock<C> {
-    /// How long after its stamp a message can arrive: the spread of the round trip, and the drift
-    /// in both directions.
+    /// How long after this clock's reading a message that leaves then can arrive: the spread of the
+    /// round trip, and the drift in both directions.
     pub fn margin(&self) -> Duration {
         (self.slowest - self.fastest).saturating_add(self.drift.saturating_mul(2))
     }

@@ -7,7 +7,7 @@ use core::panic::{RefUnwindSafe, UnwindSafe};
 use crate::config_error::ConfigError;
 #[cfg(feature = "host")]
 use crate::host::HostLimiter;
-use crate::limit::{Control, Feedback, Settle};
+use crate::limit::{Control, Feedback};
 use crate::limiter::{Adjustable, FixedWindow, SlidingWindow};
 use crate::rule::{Rule, RuleKind};
 use crate::time::Timestamp;
@@ -16,26 +16,33 @@ use crate::time::Timestamp;
 pub(super) trait Counter:
     Feedback + Control + Debug + Send + Sync + UnwindSafe + RefUnwindSafe
 {
-    /// Takes back `n` permits of the grant that was stamped `granted`.
-    fn credit(&self, n: u64, granted: Timestamp) {
-        Settle::refund_at(self, n, granted);
+    /// Takes back `n` permits of the grant that was stamped `granted`, and tells whether it did.
+    /// A bucket takes none: the venue's may have been full when it gave the credit.
+    fn credit(&self, n: u64, granted: Timestamp) -> bool;
+}
+
+impl Counter for Adjustable {
+    fn credit(&self, _: u64, _: Timestamp) -> bool {
+        false
     }
 }
 
-impl Counter for Adjustable {}
-
-impl Counter for FixedWindow {}
+impl Counter for FixedWindow {
+    fn credit(&self, n: u64, granted: Timestamp) -> bool {
+        self.give_back(n, granted)
+    }
+}
 
 impl Counter for SlidingWindow {
-    fn credit(&self, n: u64, granted: Timestamp) {
-        self.give_back(n, granted);
+    fn credit(&self, n: u64, granted: Timestamp) -> bool {
+        self.give_back(n, granted)
     }
 }
 
 #[cfg(feature = "host")]
 impl Counter for HostLimiter {
-    fn credit(&self, n: u64, granted: Timestamp) {
-        self.give_back(n, granted);
+    fn credit(&self, n: u64, granted: Timestamp) -> bool {
+        !matches!(self.rule().kind(), RuleKind::TokenBucket(_)) && self.give_back(n, granted)
     }
 }
 

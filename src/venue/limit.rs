@@ -5,38 +5,49 @@ use std::path::Path;
 use super::clock::VenueClock;
 use super::counter::{self, Counter};
 use super::margin::{next_clear_time, own_rule};
-use crate::config_error::ConfigError;
+use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 #[cfg(feature = "host")]
-use crate::host::{self, HostLimiter};
+use crate::host::{self, HostLimiter, Options};
 use crate::limit::{Control, Feedback, Limit, Receipt, Settle, use_clock};
 use crate::rule::{Rule, RuleKind, Usage};
 use crate::time::{Clock, SystemClock, Timestamp};
 
-/// Keeps to a rule that a venue or an API enforces on arrival, though delays vary and clocks drift.
+/// Keeps to a rule that a remote server enforces on arrival, though delays vary and clocks drift.
 ///
-/// Give it the rule as the venue publishes it. It grants a little less, by the
-/// [margin](VenueClock::margin) of its clock:
+/// That server, such as an exchange or an API, is the *venue*. Give the rule as the venue publishes
+/// it. This grants a little less, by the [margin](VenueClock::margin) of its clock:
 ///
 /// | the venue has | this keeps to |
 /// | --- | --- |
 /// | an aligned window | the same, with a pause of one margin before each edge |
-/// | a first-request or sliding window | a sliding window that is one margin longer |
+/// | a sliding window, or one from its first call | a sliding window that is one margin longer |
 /// | a bucket | the same rate, with a burst that is less by what one margin refills |
 /// | a bucket with no burst to spare for that | a burst of 1, at a lower rate |
 ///
 /// ```
 /// use std::time::Duration;
-/// use penstock::{Limit, Quota, Timestamp, VenueClock, VenueLimit};
+/// use penstock::{Limit, ManualClock, Rule, Timestamp, VenueClock, VenueLimit, Window};
 ///
-/// let clock = VenueClock::new(Duration::ZERO..=Duration::from_millis(200), Duration::ZERO);
-/// let orders = VenueLimit::new(Quota::per_second(5).with_burst(20), &clock)?;
-/// assert_eq!(orders.acquire_up_to_at(20, Timestamp::ZERO), 19);
-/// # Ok::<(), penstock::ConfigError>(())
+/// let ms = Duration::from_millis;
+/// let clock = VenueClock::new(ms(10)..=ms(50), ms(5)).with_clock(ManualClock::new());
+/// // A reply that took 12 ms tells the venue's time.
+/// assert!(clock.sync(Timestamp::ZERO + ms(1_800_000_030_000), ms(12)));
+///
+/// let rule = Rule::aligned_window(Window::per_minute(6_000), Timestamp::ZERO);
+/// let weight = VenueLimit::new(rule, &clock);
+/// let sent = weight.now();
+/// weight.try_acquire_at(20, sent)?;
+///
+/// // The reply to that request says that the account has used 500.
+/// weight.adopt_report(500, sent);
+/// assert_eq!(weight.available(), 5_500);
+/// # Ok::<(), penstock::Denied>(())
 /// ```
 ///
-/// Take the times that you pass it from its clock, and give that clock to every limit that shares a
-/// group with it. `docs/trading-gateway.md` builds a gateway from these.
+/// A request's *stamp* is the time at which its permits were taken, as `sent` is here. Take such
+/// times from the limit's clock, and give that clock to every limit that shares a group with it.
+/// `docs/trading-gateway.md` builds a gateway from these.
 #[derive(Debug)]
 pub struct VenueLimit<C = SystemClock> {
     /// The venue's rule. `counter` keeps to the stricter one that `own_rule` makes of it.
@@ -48,11 +59,28 @@ pub struct VenueLimit<C = SystemClock> {
 impl<C: Clock + Clone> VenueLimit<C> {
     /// A limit of this process, with nothing used. An aligned rule's boundary is in the venue's time.
     ///
+    /// ```
+    /// use std::time::Duration;
+    /// use penstock::{Limit, Quota, VenueClock, VenueLimit};
+    ///
+    /// let clock = VenueClock::new(Duration::ZERO..=Duration::from_millis(200), Duration::ZERO);
+    /// let orders = VenueLimit::new(Quota::per_second(5).with_burst(20), &clock);
+    /// assert_eq!(orders.available(), 19);
+    /// ```
+    ///
+    /// # Panics
+    /// Where [`try_new`](VenueLimit::try_new) fails.
+    #[track_caller]
+    pub fn new(rule: impl Into<Rule>, clock: &VenueClock<C>) -> Self {
+        or_panic(Self::try_new(rule, clock))
+    }
+
+    /// [`new`](VenueLimit::new) for rules from configuration.
+    ///
     /// # Errors
-    /// If the margin takes up all of an aligned window, or a period goes out of range with it. If a
-    /// first-request or sliding window's limit is above 10,000,000, or there is no memory for its
-    /// 16 bytes a permit.
-    pub fn new(rule: impl Into<Rule>, clock: &VenueClock<C>) -> Result<Self, ConfigError> {
+    /// If the margin takes up all of an aligned window, or a period goes out of range with it. If
+    /// any other window's limit is above 10,000,000, or there is no memory for its 16 bytes a permit.
+    pub fn try_new(rule: impl Into<Rule>, clock: &VenueClock<C>) -> Result<Self, ConfigError> {
         let rule = rule.into();
         let counter = counter::in_process(own_rule(rule, clock.margin())?)?;
         Ok(Self { rule, counter, clock: clock.clone() })
@@ -64,6 +92,11 @@ impl<C: Clock + Clone> VenueLimit<C> {
     /// Unlike [`HostLimiter::open`], this puts `rule` and the margin in force in a file that exists,
     /// since the venue decides the rule. What is used carries over.
     ///
+    /// The file holds the stricter rule and the venue's times, so every process that takes from it
+    /// should open it this way. [`HostLimiter::attach`] and the `penstock` command can pause it with
+    /// no end, and resume it. Their other calls read the machine's clock, are off by as much as that
+    /// differs from the venue's, and keep no pause before an edge.
+    ///
     /// ```
     /// use std::time::Duration;
     /// use penstock::{Limit, Rule, VenueClock, VenueLimit, Window};
@@ -72,22 +105,39 @@ impl<C: Clock + Clone> VenueLimit<C> {
     /// # let path = folder.path().join("orders.limit");
     /// let clock = VenueClock::new(Duration::ZERO..=Duration::from_millis(50), Duration::ZERO);
     /// let rule = Rule::sliding_window(Window::per_hour(10));
-    /// VenueLimit::open(&path, rule, &clock)?.try_acquire(7)?;
-    /// assert_eq!(VenueLimit::open(&path, rule, &clock)?.available(), 3);
+    /// VenueLimit::open_and_set(&path, rule, &clock)?.try_acquire(7)?;
+    /// assert_eq!(VenueLimit::open_and_set(&path, rule, &clock)?.available(), 3);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
     /// # Errors
-    /// As for [`new`](VenueLimit::new), [`HostLimiter::open`] and [`HostLimiter::set_rule`].
+    /// As for [`try_new`](VenueLimit::try_new), [`HostLimiter::open`] and [`HostLimiter::set_rule`].
     #[cfg(feature = "host")]
-    pub fn open(
+    pub fn open_and_set(
         path: impl AsRef<Path>,
         rule: impl Into<Rule>,
         clock: &VenueClock<C>,
     ) -> Result<Self, host::Error> {
+        Self::open_and_set_with(path, rule, clock, Options::new())
+    }
+
+    /// [`open_and_set`](VenueLimit::open_and_set), with `options` for a file that has to be made.
+    ///
+    /// Every window that is not aligned is kept as a sliding one, and can grow only within its
+    /// [room](Options::with_max_limit).
+    ///
+    /// # Errors
+    /// As for `open_and_set`, and if an option is out of range.
+    #[cfg(feature = "host")]
+    pub fn open_and_set_with(
+        path: impl AsRef<Path>,
+        rule: impl Into<Rule>,
+        clock: &VenueClock<C>,
+        options: Options,
+    ) -> Result<Self, host::Error> {
         let rule = rule.into();
         let own = own_rule(rule, clock.margin())?;
-        let file = HostLimiter::open(path, own)?;
+        let file = HostLimiter::open_with(path, own, options)?;
         if file.rule() != own {
             file.set_rule_at(own, clock.now())?;
         }
@@ -109,7 +159,9 @@ impl<C: Clock> VenueLimit<C> {
     /// Raises the count to `used`, which the venue reports in its reply to a request stamped `sent`.
     ///
     /// An aligned window counts the report in the window in which the request was sent, so a late
-    /// reply cannot use up the next one. Under the other rules it counts from now.
+    /// reply cannot use up the next one. Under the other rules it counts from now. So use this for
+    /// any count in a reply, and [`adopt_used`](Feedback::adopt_used) only for one that is current,
+    /// such as another limit's.
     ///
     /// The report may leave out your requests that are still unanswered. Where others use the same
     /// account, keep that much as [`Headroom`](crate::Headroom) until the replies come.
@@ -121,11 +173,10 @@ impl<C: Clock> VenueLimit<C> {
     /// let ms = Duration::from_millis;
     /// let midnight = Timestamp::ZERO + Duration::from_secs(86_400);
     /// let rule = Rule::aligned_window(Window::per_day(200_000), midnight);
-    /// let daily = VenueLimit::new(rule, &VenueClock::new(ms(180)..=ms(220), ms(5)))?;
+    /// let daily = VenueLimit::new(rule, &VenueClock::new(ms(180)..=ms(220), ms(5)));
     ///
     /// daily.adopt_report_at(199_000, midnight - ms(100), midnight + ms(100));
     /// assert_eq!(daily.available_at(midnight + ms(100)), 200_000);
-    /// # Ok::<(), penstock::ConfigError>(())
     /// ```
     pub fn adopt_report(&self, used: u64, sent: Timestamp) {
         self.adopt_report_at(used, sent, self.now());
@@ -140,7 +191,8 @@ impl<C: Clock> VenueLimit<C> {
     /// Takes back `n` permits of the grant that was stamped `sent`, once the venue has said that it
     /// no longer counts them, as for a filled order. Give each permit back once.
     ///
-    /// A grant that has expired makes no room. Nor does one of a bucket: the venue's may have been
+    /// It tells whether that lowered the count. A grant that has expired makes no room. A bucket,
+    /// unlike a `HostLimiter`'s, takes nothing back and answers `false`: the venue's may have been
     /// full when it gave the credit, and then the credit was lost.
     ///
     /// ```
@@ -148,17 +200,15 @@ impl<C: Clock> VenueLimit<C> {
     /// use penstock::{Limit, Rule, Timestamp, VenueClock, VenueLimit, Window};
     ///
     /// let clock = VenueClock::new(Duration::ZERO..=Duration::from_millis(50), Duration::ZERO);
-    /// let orders = VenueLimit::new(Rule::sliding_window(Window::per_minute(10)), &clock)?;
+    /// let orders = VenueLimit::new(Rule::sliding_window(Window::per_minute(10)), &clock);
     /// let sent = Timestamp::ZERO;
     /// orders.try_acquire_at(10, sent)?;
-    /// orders.give_back(4, sent);
+    /// assert!(orders.give_back(4, sent));
     /// assert_eq!(orders.available_at(sent), 4);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn give_back(&self, n: u64, sent: Timestamp) {
-        if !matches!(self.rule.kind(), RuleKind::TokenBucket(_)) {
-            self.counter.credit(n, sent);
-        }
+    pub fn give_back(&self, n: u64, sent: Timestamp) -> bool {
+        self.counter.credit(n, sent)
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use crate::time::Timestamp;
 pub(super) fn own_rule(venues: Rule, margin: Duration) -> Result<Rule, ConfigError> {
     match venues.kind() {
         RuleKind::TokenBucket(quota) => own_quota(quota, margin).map(Rule::token_bucket),
-        // A first-request window opens at an arrival, which the sender cannot see: any span may be one.
+        // The sender cannot see which arrival opens a window from its first call: any span may be one.
         RuleKind::FixedWindow(window) | RuleKind::SlidingWindow(window) => {
             let period = window.period().saturating_add(margin);
             Window::new(window.limit(), period).map(Rule::sliding_window)

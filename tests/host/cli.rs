@@ -120,6 +120,10 @@ fn create_can_be_repeated_but_changes_no_file() {
     assert_eq!(shell.show(&[])["remaining"], 9);
 
     shell.ok(&["create", "g", "1/s sliding", "--mode", "660", "--max-limit", "99"]);
+    shell.ok(&["create", "g", "1/s sliding", "--mode", "660", "--max-limit", "99"]);
+    shell.ok(&["create", "g", "1/s sliding"]);
+    shell.fails(&["create", "g", "1/s sliding", "--mode", "600"], 2, "mode 660, not 600");
+    shell.fails(&["create", "g", "1/s sliding", "--max-limit", "100"], 2, "room for 99, not 100");
     shell.ok(&["set", "g", "99/s sliding"]);
     assert_eq!(shell.0.file("g").metadata().unwrap().permissions().mode() & 0o777, 0o660);
 }
@@ -208,6 +212,8 @@ fn a_command_that_does_not_fit_its_file_says_what_it_needs() {
         ("pause f", "ban"),
         ("create f 2/day --keys 100", "other settings"),
         ("create f 2/day", "a table, not a single limit"),
+        ("create f 2/day 5/day --keys 100 --mode 666", "mode 600, not 666"),
+        ("create new 1/s --max-limit 9", "is for a sliding window"),
         ("create new 1/s 2/s", "--keys"),
         ("create new 1/s --keys 0", "capacity is 0"),
         ("ban one eve 1h", "a single limit, not a table"),

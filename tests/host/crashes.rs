@@ -206,7 +206,7 @@ fn a_take_or_a_reset_cut_off_at_any_instruction_has_happened_or_not() {
 #[test]
 fn a_give_back_cut_off_at_any_instruction_frees_no_more_than_its_grant() {
     let rules = each_pair(6).last().unwrap();
-    let give_back = |limit: &HostLimiter| limit.give_back(1, LATER);
+    let give_back = |limit: &HostLimiter| assert!(limit.give_back(1, LATER));
     kill_at_every_instruction(rules, give_back, |left| {
         let left_at = |millis| left.available_at(UNIX + ms(millis));
         assert!([2, 3].contains(&left_at(2)) && [3, 4].contains(&left_at(6_000)));

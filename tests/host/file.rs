@@ -62,16 +62,20 @@ fn a_file_that_is_cut_short_anywhere_is_refused() {
 #[test]
 fn a_foreign_or_newer_file_is_refused() {
     for foreign in [&b"\n"[..], b"100/s burst 20\n", &[0; 4_096]] {
-        assert_refused(foreign, ErrorKind::Foreign, "not a penstock file");
+        assert_refused(foreign, ErrorKind::ForeignFile, "not a penstock file");
     }
     let newer = with_word(sound_file(bucket()), 8, 2);
-    assert_refused(&newer, ErrorKind::Newer, "version 2");
-    assert_refused(&newer[..16], ErrorKind::Newer, "version 2");
+    assert_refused(&newer, ErrorKind::NewerFormat, "version 2");
+    assert_refused(&newer[..16], ErrorKind::NewerFormat, "version 2");
 }
 
 #[test]
 fn a_text_that_starts_with_the_crates_name_is_foreign() {
-    assert_refused(b"penstock create orders.limit 100/s\n", ErrorKind::Foreign, "not a penstock");
+    assert_refused(
+        b"penstock create orders.limit 100/s\n",
+        ErrorKind::ForeignFile,
+        "not a penstock",
+    );
 }
 
 #[test]
@@ -125,7 +129,7 @@ fn a_file_is_private_unless_its_maker_says_otherwise() {
     open("shared", 0o666).unwrap();
     assert_eq!([mode_of("private"), mode_of("shared")], [0o600, 0o666]);
     for mode in [0o400, 0o4755, 660] {
-        assert_eq!(open("bad", mode).unwrap_err().kind(), ErrorKind::Invalid);
+        assert_eq!(open("bad", mode).unwrap_err().kind(), ErrorKind::InvalidInput);
     }
 }
 

@@ -184,15 +184,16 @@ fn a_sliding_window_grows_only_into_its_room() {
     let (folder, sliding) = (Folder::new(), |limit| Rule::sliding_window(window(limit, 1)));
     let limit = HostLimiter::open(folder.file("limit"), sliding(10)).unwrap();
     let error = limit.set_rule(sliding(41)).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Invalid);
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
     assert!(error.to_string().ends_with("limit is 41, but the window was made with room for 40"));
-    assert_eq!(limit.rule(), sliding(10));
+    assert_eq!((limit.rule(), limit.max_limit()), (sliding(10), Some(40)));
+    assert_eq!(HostLimiter::in_process(quota(1, 1)).unwrap().max_limit(), None);
 
     for (limit, most) in [(10_000_001, 10_000_001), (10, 9), (10, u64::MAX)] {
         let options = Options::new().with_max_limit(most);
         let error =
             HostLimiter::open_with(folder.file("bad"), sliding(limit), options).unwrap_err();
-        assert_eq!((error.kind(), folder.count_files()), (ErrorKind::Invalid, 1));
+        assert_eq!((error.kind(), folder.count_files()), (ErrorKind::InvalidInput, 1));
     }
 }
 
@@ -224,8 +225,9 @@ fn a_reset_mends_a_call_that_was_stamped_a_year_ahead_and_ends_a_pause() {
 fn a_grant_can_be_given_back_under_every_algorithm() {
     for rule in each_slow_rule(5) {
         let limit = HostLimiter::in_process(rule).unwrap();
+        assert!(!limit.give_back(2, UNIX), "nothing is used of {rule:?}");
         assert_eq!(flood(&limit, UNIX), 5);
-        limit.give_back(2, UNIX);
+        assert_eq!([0, 2].map(|n| limit.give_back(n, UNIX)), [false, true], "{rule:?}");
         assert_eq!(flood(&limit, UNIX), 2);
     }
 }

@@ -55,7 +55,7 @@ impl Subject {
         match self {
             Self::Limiter(limiter, algorithm) => match script.pick(12) {
                 0 => _ = limiter.set_rule_at(rule(script, *algorithm), now),
-                1 => limiter.give_back(n, now),
+                1 => _ = limiter.give_back(n, now),
                 2 => limiter.resume(),
                 3 => assert!(format!("{limiter:?}").contains("rule")),
                 _ => call_limit(limiter, script, n, now),

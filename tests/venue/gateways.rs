@@ -74,7 +74,7 @@ pub struct Recipe<'a> {
 
 impl<'a> Recipe<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
-        Self::opening(scenario, &|_, rule, clock| VenueLimit::new(rule, clock).unwrap())
+        Self::opening(scenario, &|_, rule, clock| VenueLimit::new(rule, clock))
     }
 
     pub fn opening(scenario: &'a Scenario, open: Open<'a>) -> Self {

@@ -14,7 +14,7 @@ pub fn clock_with_margin(margin: Duration) -> VenueClock<ManualClock> {
 }
 
 fn limit(rule: impl Into<Rule>, margin: Duration) -> VenueLimit<ManualClock> {
-    VenueLimit::new(rule, &clock_with_margin(margin)).unwrap()
+    VenueLimit::new(rule, &clock_with_margin(margin))
 }
 
 /// 10 a minute with edges at 20 s past, and a margin of 100 ms.
@@ -88,7 +88,7 @@ fn a_bucket_gives_up_burst_for_the_margin_and_then_rate() {
 #[test]
 fn a_margin_that_leaves_nothing_is_an_error() {
     let window = Window::per_second(5);
-    let error = |rule, margin| VenueLimit::new(rule, &clock_with_margin(margin)).unwrap_err();
+    let error = |rule, margin| VenueLimit::try_new(rule, &clock_with_margin(margin)).unwrap_err();
     let message = error(Rule::aligned_window(window, T0), secs(1)).to_string();
     assert_eq!(message, "margin is 1s, but must be from 0ns to 999.999999ms");
     for rule in [Rule::sliding_window(window), Quota::per_second(1_000_000_000_000).into()] {
@@ -101,7 +101,7 @@ fn a_particular_grant_is_given_back() {
     let orders = limit(Rule::sliding_window(Window::new(10, secs(10)).unwrap()), Duration::ZERO);
     assert!(orders.try_acquire_at(5, T0).is_ok());
     assert!(orders.try_acquire_at(5, at_secs(9)).is_ok());
-    orders.give_back(5, at_secs(9));
+    assert!(orders.give_back(5, at_secs(9)));
     assert_eq!(orders.available_at(at_secs(10)), 10);
 }
 
@@ -109,13 +109,13 @@ fn a_particular_grant_is_given_back() {
 fn credit_makes_no_room_in_a_later_window_or_in_a_bucket() {
     let weight = aligned();
     assert_eq!((flood(&weight, T0), flood(&weight, at_secs(20))), (10, 10));
-    weight.give_back(4, T0);
-    weight.give_back(3, at_secs(20));
+    assert!(!weight.give_back(4, T0));
+    assert!(weight.give_back(3, at_secs(20)));
     assert_eq!(weight.available_at(at_secs(20)), 3);
 
     let orders = limit(quota(5, 20), ms(200));
     flood(&orders, T0);
-    orders.give_back(4, T0);
+    assert!(!orders.give_back(4, T0));
     assert_eq!(orders.available_at(T0), 0);
 }
 
@@ -169,7 +169,7 @@ fn a_blocked_thread_wakes_by_the_venues_time() {
         local.set(at_secs(100));
         let clock = VenueClock::new(ms(0)..=ms(100), ms(0)).with_clock(&local);
         assert!(clock.sync(venue_time, ms(10)));
-        VenueLimit::new(aligned().rule(), &clock).unwrap().acquire_blocking(1).unwrap();
+        VenueLimit::new(aligned().rule(), &clock).acquire_blocking(1).unwrap();
         assert_eq!(local.now(), at_ms(100_050));
     }
 }

@@ -14,7 +14,7 @@ const MIDNIGHT: Timestamp = at_secs(86_400);
 /// 6,000 weight a minute and 200,000 orders a day, with a margin of 50 ms.
 fn gateway(local: &ManualClock) -> Gateway<&ManualClock> {
     let clock = VenueClock::new(ms(170)..=ms(220), ms(0)).with_clock(local);
-    let aligned = |window| VenueLimit::new(Rule::aligned_window(window, T0), &clock).unwrap();
+    let aligned = |window| VenueLimit::new(Rule::aligned_window(window, T0), &clock);
     let (weight, daily) = (Window::per_minute(6_000), Window::per_day(200_000));
     Gateway::new(aligned(weight), aligned(Window::per_minute(1_000_000)), aligned(daily))
 }

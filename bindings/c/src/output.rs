@@ -212,12 +212,12 @@ impl From<host::Error> for Failure {
     fn from(error: host::Error) -> Self {
         let code = match error.kind() {
             ErrorKind::Io => PENSTOCK_ERROR_IO,
-            ErrorKind::Foreign => PENSTOCK_ERROR_FOREIGN_FILE,
+            ErrorKind::ForeignFile => PENSTOCK_ERROR_FOREIGN_FILE,
             ErrorKind::Truncated => PENSTOCK_ERROR_TRUNCATED,
             ErrorKind::Damaged => PENSTOCK_ERROR_DAMAGED,
-            ErrorKind::Newer => PENSTOCK_ERROR_NEWER_FORMAT,
+            ErrorKind::NewerFormat => PENSTOCK_ERROR_NEWER_FORMAT,
             ErrorKind::Mismatch => PENSTOCK_ERROR_MISMATCH,
-            ErrorKind::Invalid => PENSTOCK_ERROR_INVALID_INPUT,
+            ErrorKind::InvalidInput => PENSTOCK_ERROR_INVALID_INPUT,
             ErrorKind::Busy => PENSTOCK_ERROR_BUSY,
             ErrorKind::Unsupported => PENSTOCK_ERROR_UNSUPPORTED,
             _ => PENSTOCK_ERROR_INTERNAL,

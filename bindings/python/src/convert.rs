@@ -105,7 +105,7 @@ pub fn refusal(denied: Denied) -> Refusal {
 pub fn host_error(error: host::Error) -> PyErr {
     let message = error.to_string();
     match (error.kind(), error.io_error().and_then(std::io::Error::raw_os_error)) {
-        (ErrorKind::Invalid, _) => PyValueError::new_err(message),
+        (ErrorKind::InvalidInput, _) => PyValueError::new_err(message),
         (ErrorKind::Busy, _) => PyTimeoutError::new_err(message),
         // Python picks the subclass, such as `FileNotFoundError`, by the number.
         (_, Some(errno)) => PyOSError::new_err((errno, message)),

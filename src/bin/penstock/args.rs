@@ -83,7 +83,7 @@ pub enum Command {
 
 const RULES: &str = r#"Rules:
   "100/s burst 20"     a token bucket
-  "5/2s fixed"         a window that opens at its first request
+  "5/2s fixed"         a window that opens at its first call
   "6000/min aligned"   windows with an edge at each whole period of Unix time
   "50/10s sliding"     at most 50 in any 10 s"#;
 
@@ -97,9 +97,9 @@ pub struct Create {
     /// Make a table, with a limit for each of this many keys
     #[arg(long, value_name = "N", conflicts_with = "max_limit")]
     pub keys: Option<usize>,
-    /// The file's permissions, in octal
-    #[arg(long, default_value = "600", value_parser = octal)]
-    pub mode: u32,
+    /// The file's permissions, in octal [default: 600]
+    #[arg(long, value_parser = octal)]
+    pub mode: Option<u32>,
     /// The most that a sliding window's limit can later be raised to
     #[arg(long, value_name = "N")]
     pub max_limit: Option<u64>,

@@ -1,6 +1,7 @@
 //! `penstock`: the operator's handle on a limit in a file.
 
 mod args;
+mod create;
 mod report;
 mod subject;
 
@@ -10,13 +11,11 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use args::{Command, Create};
+use args::Command;
 use clap::Parser;
-use penstock::host::{HostLimiter, HostTable, Options};
-use penstock::{Feedback, Limit, Quota, Reason, Rule, RuleKind};
-use subject::Subject;
-
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+use penstock::host::{HostLimiter, HostTable};
+use penstock::{Feedback, Limit, Reason, Rule};
+use subject::{Outcome, Subject, tier_quota};
 
 const REFUSED: u8 = 1;
 /// clap exits with the same for bad arguments.
@@ -41,7 +40,7 @@ fn complain(message: impl std::fmt::Display, code: u8) -> ExitCode {
 /// Each change is flushed, so that a power cut does not undo what an operator saw succeed.
 fn run(command: Command) -> Outcome<ExitCode> {
     match command {
-        Command::Create(arguments) => create(&arguments)?,
+        Command::Create(arguments) => create::create(&arguments)?,
         Command::Show { target, json } => {
             let report = Subject::of(target)?.report()?;
             let text = if json { format!("{}\n", report.json()) } else { report.text() };
@@ -83,34 +82,6 @@ fn run(command: Command) -> Outcome<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn create(Create { file, rules, keys, mode, max_limit }: &Create) -> Outcome {
-    let options = Options::new().with_mode(*mode);
-    let options = max_limit.map_or(options, |most| options.with_max_limit(most));
-    let is_as_asked = match (keys, &rules[..]) {
-        (None, &[rule]) => HostLimiter::open_with(file, rule, options)?.rule() == rule,
-        (None, _) => {
-            return Err("several rules are the tiers of a table, which needs --keys".into());
-        }
-        (&Some(keys), _) => {
-            let tiers = rules.iter().copied().map(tier_quota).collect::<Outcome<Vec<_>>>()?;
-            let table = HostTable::open_with(file, &tiers, keys, options)?;
-            table.capacity() == keys && (0..).map_while(|tier| table.quota(tier)).eq(tiers)
-        }
-    };
-    if is_as_asked {
-        return Ok(());
-    }
-    let advice = "`penstock show` prints them, and `penstock set` changes a rule";
-    Err(format!("{} exists with other settings: {advice}", file.display()).into())
-}
-
-fn tier_quota(rule: Rule) -> Outcome<Quota> {
-    match rule.kind() {
-        RuleKind::TokenBucket(quota) => Ok(quota),
-        _ => Err(format!("a table's tiers are token buckets, and {rule} is a window").into()),
-    }
 }
 
 fn set(file: &Path, rule: Rule, tier: Option<usize>) -> Outcome {

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use penstock::host::{ErrorKind, HostLimiter, HostTable};
-use penstock::{Control, Quota};
+use penstock::{Control, Quota, Rule, RuleKind};
 
-use crate::Outcome;
 use crate::args::Target;
 use crate::report::{LimitReport, Report, TableReport};
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 pub enum Subject {
     Limiter(HostLimiter),
@@ -60,4 +61,11 @@ impl Subject {
 fn quota_of(table: &HostTable, tier: usize) -> Outcome<Quota> {
     let last = table.tier_count() - 1;
     Ok(table.quota(tier).ok_or(format!("tier is {tier}, but must be from 0 to {last}"))?)
+}
+
+pub fn tier_quota(rule: Rule) -> Outcome<Quota> {
+    match rule.kind() {
+        RuleKind::TokenBucket(quota) => Ok(quota),
+        _ => Err(format!("a table's tiers are token buckets, and {rule} is a window").into()),
+    }
 }

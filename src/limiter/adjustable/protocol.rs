@@ -155,6 +155,13 @@ impl<R: Rules> Bucket<'_, R> {
         });
     }
 
+    /// A refund that tells whether it lowered the debt.
+    pub(crate) fn give_back(self, n: u64, now: Timestamp) -> bool {
+        // A refund draws on no refill, so its time need not hold back a change.
+        let Change { before, after } = self.correct(n, now, Timestamp::ZERO, Gcra::refund);
+        before != after
+    }
+
     /// Puts the state and the era that `next` gives in force. The era's origin is filled in here.
     fn begin_era(self, next: impl Fn(&Snapshot) -> (u64, Era)) {
         // Release, with the Acquire in `load`: who sees this count sees the last setter's word.
@@ -277,10 +284,11 @@ impl<R: Rules> Bucket<'_, R> {
         now: Timestamp,
         counts_until: Timestamp,
         step: impl Fn(&Gcra, u64, u64, Timestamp) -> u64,
-    ) {
-        let Ok(_) = self.update::<Infallible>(counts_until, Backoff::new(), |seen| {
+    ) -> Change<u128> {
+        let Ok(change) = self.update::<Infallible>(counts_until, Backoff::new(), |seen| {
             Ok(step(&seen.rule, seen.word.state, n, now.max(seen.era.began)))
         });
+        change
     }
 }
 
@@ -333,8 +341,7 @@ impl<R: Rules> Protocol for Bucket<'_, R> {
     }
 
     fn refund(&self, n: u64, now: Timestamp) {
-        // A refund draws on no refill, so its time need not hold back a change.
-        self.correct(n, now, Timestamp::ZERO, Gcra::refund);
+        self.give_back(n, now);
     }
 
     fn adopt(&self, used: u64, now: Timestamp) {

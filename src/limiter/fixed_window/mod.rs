@@ -51,7 +51,7 @@ pub struct FixedWindow<C = SystemClock> {
 
 impl FixedWindow {
     const_fn! {
-        /// Each window opens at the first request after the last one closed.
+        /// Each window opens at the first call after the last one closed.
         pub fn new(window: Window) -> Self {
             Self::starting(window, Counter::UNALIGNED)
         }
@@ -154,6 +154,12 @@ impl<C: Clock> FixedWindow<C> {
     /// [`realign`](FixedWindow::realign) at `now`, which should be no earlier than any grant.
     pub fn realign_at(&self, boundary: Timestamp, now: Timestamp) {
         self.protocol().change(now, |counter, period| counter.realign(boundary, now, period));
+    }
+
+    /// A refund that tells whether it made room.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn give_back(&self, n: u64, granted: Timestamp) -> bool {
+        self.protocol().give_back(n, granted)
     }
 
     fn forget_usage(&self, now: Timestamp) {

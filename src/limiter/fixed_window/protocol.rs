@@ -8,8 +8,8 @@ use crate::limit::Receipt;
 use crate::limiter::pause::Pause;
 use crate::limiter::protocol::{Protocol, Terms};
 use crate::limiter::reservation::Undo;
-use crate::rule::{Counter, Tally, Usage};
-use crate::sync::{AtomicU128, load_by_high, replace_wide, swap_until_won, update_wide};
+use crate::rule::{Counter, Tally, Usage, split};
+use crate::sync::{AtomicU128, Change, load_by_high, replace_wide, swap_until_won, update_wide};
 use crate::time::Timestamp;
 
 /// The protocol.
@@ -25,6 +25,15 @@ pub(crate) struct Fixed<'a, T, F> {
 impl<T: Fn() -> Terms, F: Form> Fixed<'_, T, F> {
     pub(crate) fn reset(&self, now: Timestamp) {
         self.change(now, |counter, period| counter.reset(now, period));
+    }
+
+    /// A refund that tells whether it lowered the count.
+    pub(crate) fn give_back(&self, n: u64, granted: Timestamp) -> bool {
+        let Change { before, after } = self.correct(granted, |Counter { tally, .. }, period| {
+            let is_open = granted.as_nanos() < tally.closes && !tally.opened_after(granted, period);
+            if is_open { tally.refund(n) } else { tally }
+        });
+        split(after).1 < split(before).1
     }
 
     #[inline(always)]
@@ -49,16 +58,21 @@ impl<T: Fn() -> Terms, F: Form> Fixed<'_, T, F> {
         Ok(self.form.write(counter.with(tally), terms, word, now))
     }
 
-    fn correct(&self, now: Timestamp, step: impl Fn(Counter, u64) -> Tally) {
-        self.change(now, |counter, period| counter.with(step(counter, period)));
+    fn correct(&self, now: Timestamp, step: impl Fn(Counter, u64) -> Tally) -> Change<u128> {
+        self.change(now, |counter, period| counter.with(step(counter, period)))
     }
 
     /// Applies `step` to the counter and the period, for a call at `now`.
-    pub(super) fn change(&self, now: Timestamp, step: impl Fn(Counter, u64) -> Counter) {
-        let Ok(_) = update_wide::<Infallible>(self.counter, |word| {
+    pub(super) fn change(
+        &self,
+        now: Timestamp,
+        step: impl Fn(Counter, u64) -> Counter,
+    ) -> Change<u128> {
+        let Ok(change) = update_wide::<Infallible>(self.counter, |word| {
             let (counter, terms) = self.read(word);
             Ok(self.form.write(step(counter, terms.period), terms, word, now))
         });
+        change
     }
 }
 
@@ -101,10 +115,7 @@ impl<T: Fn() -> Terms, F: Form> Protocol for Fixed<'_, T, F> {
     }
 
     fn refund(&self, n: u64, now: Timestamp) {
-        self.correct(now, |Counter { tally, .. }, period| {
-            let is_open = now.as_nanos() < tally.closes && !tally.opened_after(now, period);
-            if is_open { tally.refund(n) } else { tally }
-        });
+        self.give_back(n, now);
     }
 
     fn adopt(&self, used: u64, now: Timestamp) {

@@ -12,7 +12,7 @@
 //!
 //! | edges | the stamp is | the window closes |
 //! | --- | --- | --- |
-//! | not aligned | when the window opened | one period later |
+//! | from the first call | when the window opened | one period later |
 //! | aligned | the latest time that has counted in it | at the first edge after that |
 
 use super::form::Form;

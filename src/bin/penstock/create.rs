@@ -1,0 +1,62 @@
+//! `penstock create`: makes a file, or checks that the one that is there is as asked.
+
+use std::path::Path;
+
+use penstock::host::{HostLimiter, HostTable, Options};
+use penstock::{Rule, RuleKind};
+
+use crate::args::Create;
+use crate::subject::{Outcome, tier_quota};
+
+const OTHER_RULES: &str =
+    "other settings: `penstock show` prints them, and `penstock set` changes a rule";
+
+pub fn create(Create { file, rules, keys, mode, max_limit }: &Create) -> Outcome {
+    let options = mode.map_or(Options::new(), |mode| Options::new().with_mode(mode));
+    match (*keys, &rules[..]) {
+        (None, &[rule]) => create_limiter(file, rule, options, *max_limit)?,
+        (None, _) => {
+            return Err("several rules are the tiers of a table, which needs --keys".into());
+        }
+        (Some(keys), _) => create_table(file, rules, keys, options)?,
+    }
+    // Elsewhere no file can be made.
+    #[cfg(unix)]
+    if let Some(mode) = *mode {
+        let found = std::os::unix::fs::MetadataExt::mode(&file.metadata()?) & 0o777;
+        if found != mode {
+            return exists_with(
+                file,
+                &format!("mode {found:o}, not {mode:o}: `chmod` changes that"),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn create_limiter(file: &Path, rule: Rule, options: Options, max_limit: Option<u64>) -> Outcome {
+    if max_limit.is_some() && !matches!(rule.kind(), RuleKind::SlidingWindow(_)) {
+        return Err(format!("--max-limit is for a sliding window: {rule} needs no room").into());
+    }
+    let options = max_limit.map_or(options, |most| options.with_max_limit(most));
+    let limiter = HostLimiter::open_with(file, rule, options)?;
+    match limiter.max_limit().zip(max_limit) {
+        Some((found, asked)) if found != asked => {
+            exists_with(file, &format!("room for {found}, not {asked}: only a new file can differ"))
+        }
+        _ if limiter.rule() != rule => exists_with(file, OTHER_RULES),
+        _ => Ok(()),
+    }
+}
+
+fn create_table(file: &Path, rules: &[Rule], keys: usize, options: Options) -> Outcome {
+    let tiers = rules.iter().copied().map(tier_quota).collect::<Outcome<Vec<_>>>()?;
+    let table = HostTable::open_with(file, &tiers, keys, options)?;
+    let is_as_asked =
+        table.capacity() == keys && (0..).map_while(|tier| table.quota(tier)).eq(tiers);
+    if is_as_asked { Ok(()) } else { exists_with(file, OTHER_RULES) }
+}
+
+fn exists_with(file: &Path, difference: &str) -> Outcome {
+    Err(format!("{} exists with {difference}", file.display()).into())
+}
