@@ -366,3 +366,14 @@ fn usage_shows_a_pause_and_a_reset_ends_it() {
     limit.reset_at(now);
     assert_eq!(flood(&limit, now), 20);
 }
+
+#[test]
+fn a_call_stamped_before_a_change_keeps_headroom_and_sees_the_usage_that_judges_it() {
+    let limit = drained(quota(10, 10), T0);
+    limit.set_quota_at(quota(1, 10), at_ms(500));
+    // Five are there at the change, and half of them came after this.
+    let stale = at_ms(250);
+    let usage = limit.usage_at(stale);
+    assert_eq!((usage.used(), usage.reset_after()), (8, ms(5_250)));
+    assert_eq!([2, 1].map(|keep| limit.take_at(1, keep, stale).is_ok()), [false, true]);
+}

@@ -423,3 +423,34 @@ fn a_reset_forgets_a_call_stamped_a_year_ahead_and_a_pause() {
     bucket.reset_at(UNIX);
     assert_eq!(flood(&bucket, UNIX), 10);
 }
+
+#[test]
+fn a_meter_goes_into_debt_is_refunded_and_counts_nothing_for_zero() {
+    let (meter, mut state) = (Meter::new(quota(1, 5)), MeterState::FULL);
+    meter.charge_at(&mut state, 0, UNIX);
+    meter.try_acquire_at(&mut state, 0, UNIX).unwrap();
+    assert_eq!(state, MeterState::FULL);
+    meter.charge_at(&mut state, 8, UNIX);
+    assert_eq!(wait_of(meter.check_at(&state, 1, UNIX)), Some(secs(4)));
+    meter.refund_at(&mut state, 5, UNIX);
+    assert_eq!(meter.available_at(&state, UNIX), 2);
+}
+
+#[test]
+fn a_refund_counts_at_many_permits_a_nanosecond() {
+    let bucket = bucket(1_000_000_000_000, 1_000_000);
+    bucket.try_acquire_at(1_000_000, T0).unwrap();
+    bucket.refund_at(500_000, T0);
+    assert!((499_000..=500_000).contains(&bucket.available_at(T0)));
+}
+
+#[test]
+fn a_line_loses_nothing_where_a_permit_takes_whole_thirds_or_quarters_of_a_nanosecond() {
+    for (permits, nanos) in [(3, 10), (4, 5), (4, 11)] {
+        let bucket = TokenBucket::new(Quota::new(permits, NANO * nanos).unwrap().with_burst(1));
+        for place in 0..100 {
+            let due = Duration::from_nanos((place * u64::from(nanos)).div_ceil(permits));
+            assert_eq!(bucket.reserve_at(1, FOREVER, T0).unwrap().delay(), due);
+        }
+    }
+}

@@ -232,3 +232,12 @@ proptest! {
         bulkhead::replay(&bytes);
     }
 }
+
+#[test]
+fn the_largest_bound_on_waiters_lets_a_caller_wait() {
+    let clock = ManualClock::auto_advancing();
+    let door = Bulkhead::new(1).with_clock(&clock).with_max_waiters(usize::MAX);
+    let _inside = door.try_enter().unwrap();
+    assert_eq!(door.enter_blocking_timeout(secs(1)).unwrap_err().reason(), Reason::Exhausted);
+    assert_eq!(clock.now(), at_secs(1));
+}

@@ -352,3 +352,30 @@ fn a_headroom_that_is_changed_keeps_the_new_figure_and_reports_what_is_left_besi
     Headroom::new(&cancels, 10).reset_at(T0);
     assert_eq!((orders.usage_at(T0).remaining(), flood(&cancels, T0)), (0, 30));
 }
+
+/// A bucket that has only the methods that a limit must have.
+struct Bare(TokenBucket);
+
+impl Limit for Bare {
+    fn now(&self) -> Timestamp {
+        T0
+    }
+
+    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.0.try_acquire_at(n, now)
+    }
+
+    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.0.check_at(n, now)
+    }
+
+    fn available_at(&self, now: Timestamp) -> u64 {
+        self.0.available_at(now)
+    }
+}
+
+#[test]
+fn headroom_is_kept_on_a_limit_of_ones_own() {
+    let own = Bare(bucket(1, 5));
+    assert_eq!([flood(&Headroom::new(&own, 2), T0), flood(&own, T0)], [3, 2]);
+}

@@ -419,6 +419,19 @@ mod crowding {
             assert_rarely_crowded(unmixed, |i| u64::from(i) * stride);
         }
     }
+
+    #[test]
+    fn a_table_of_any_size_has_two_slots_for_each_key_and_sixteen_open_to_each() {
+        for (capacity, seed) in
+            (1..=24).flat_map(|capacity| (0..20).map(move |seed| (capacity, seed)))
+        {
+            let table = Keyed::new(ONE_A_MINUTE, capacity as usize).with_seed(seed);
+            assert_eq!(admit(&table, 0..SLOTS, T0), SLOTS, "{capacity} keys, seed {seed}");
+            if seed == 0 {
+                assert!(SLOTS + admit(&table, SLOTS..500, T0) >= 2 * capacity, "{capacity} keys");
+            }
+        }
+    }
 }
 
 type Unmixed = BuildHasherDefault<LastInteger>;

@@ -83,6 +83,15 @@ fn a_paused_window_shows_a_pause_and_no_more_used_than_its_limit() {
 }
 
 #[test]
+fn a_huge_limit_that_is_used_up_does_not_pass_for_a_pause() {
+    const LIMIT: u64 = 3_000_000_000;
+    let table = KeyedWindow::<u8>::new(Window::per_second(LIMIT), 1);
+    table.try_acquire_at(&0, LIMIT, T0).unwrap();
+    let usage = table.usage_at(&0, T0);
+    assert_eq!((usage.used(), usage.paused_for()), (LIMIT, Duration::ZERO));
+}
+
+#[test]
 fn each_table_tells_its_rule() {
     assert_eq!(Keyed::<u8>::new(quota(7, 3), 1).quota(), quota(7, 3));
     assert_eq!(LimitReq::<u8>::new(quota(7, 7), 9, Delay::After(2), 1).quota(), quota(7, 3));
@@ -237,6 +246,47 @@ mod own_clock {
         table.set_quota(0, quota(20, 20)).unwrap();
         assert_eq!(table.key(&0, 0).available(), 20);
     }
+
+    #[test]
+    fn a_caller_that_wakes_just_as_a_slot_comes_free_gets_it() {
+        let clock = clock();
+        let table = Keyed::<u64>::new(quota(1, 1), 1).with_clock(&clock);
+        (1..=SLOTS).for_each(|key| table.try_acquire(&key, 1).unwrap());
+        clock.clock.set(at_secs(1));
+        *clock.stale.lock().unwrap() = Some(T0);
+        assert_eq!(table.try_acquire(&0, 1), Ok(()));
+    }
+
+    #[test]
+    fn a_caller_that_wakes_just_as_its_tier_changes_is_not_stale() {
+        let clock = clock();
+        let table = Tiered::<u64>::new(&[quota(1, 1)], 1).with_clock(&clock);
+        clock.clock.set(at_secs(10));
+        table.set_quota(0, quota(5, 5)).unwrap();
+        *clock.stale.lock().unwrap() = Some(T0);
+        assert_eq!(table.try_acquire(&0, 0, 5), Ok(()));
+    }
+
+    #[test]
+    fn a_change_counts_from_no_earlier_than_its_setters_own_reading() {
+        let clock = clock();
+        let table = Tiered::<u64>::new(&[quota(10, 1_000)], 1).with_clock(&clock);
+        table.try_acquire(&0, 0, 1_000).unwrap();
+        // The next reading is behind, as another process's can be.
+        *clock.stale.lock().unwrap() = Some(at_ms(500));
+        table.set_quota(0, quota(100, 1_000)).unwrap();
+        assert_eq!(table.key(&0, 0).available_at(at_ms(605)), 5 + 10);
+    }
+
+    #[test]
+    fn a_pause_evicts_no_key_that_still_owes_when_it_ends() {
+        let clock = ManualClock::new();
+        let table = Keyed::<u64>::new(Quota::per_minute(1), 1).with_clock(&clock);
+        (1..=SLOTS).for_each(|key| table.try_acquire(&key, 1).unwrap());
+        clock.set(at_secs(1_000));
+        table.key(&0).pause_until(at_secs(30));
+        assert_eq!(table.key(&99).usage_at(T0).used(), 0, "it starts from an evicted key's debt");
+    }
 }
 
 mod from_first_call {
@@ -315,5 +365,23 @@ mod from_first_call {
                 assert!((period..=period + late).contains(&usage.reset_after()), "{period:?}");
             }
         }
+    }
+
+    #[test]
+    fn counting_nothing_opens_no_window() {
+        let table = logins().with_clock(ManualClock::new());
+        let key = table.key(&0);
+        key.charge(0);
+        key.adopt_used(0);
+        assert_eq!(flood(&key, at_secs(30)), 5);
+        assert_eq!(wait_of(key.check_at(1, at_secs(30))), Some(secs(60)));
+    }
+
+    #[test]
+    fn a_pause_of_one_nanosecond_holds_a_window_that_has_just_opened() {
+        let table = logins();
+        table.try_acquire_at(&0, 1, UNIX).unwrap();
+        table.key(&0).pause_until(UNIX + NANO);
+        assert_eq!(table.key(&0).available_at(UNIX), 0);
     }
 }

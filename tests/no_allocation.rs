@@ -300,6 +300,20 @@ fn a_queue_with_flows_a_review_and_catch_up_uses_no_heap() {
 }
 
 #[test]
+fn deadlines_of_items_that_have_left_do_not_pile_up() {
+    let (sender, mut receiver) = queue::bounded(4, TokenBucket::new(quota(1, 1_000)));
+    assert_no_heap(|| {
+        // Each deadline is the soonest so far, and an item with it is always waiting.
+        for deadline in (1..100).rev() {
+            sender.with_deadline(at_secs(deadline)).try_send(()).unwrap();
+            if receiver.len() > 2 {
+                receiver.try_recv_at(T0).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
 fn a_gate_uses_no_heap() {
     assert_no_heap(|| {
         let group = (Gate::new(), AdjustableHeadroom::new(TokenBucket::new(SLOW), 1));

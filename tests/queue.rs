@@ -333,6 +333,17 @@ fn a_flood_of_expired_items_does_not_starve_a_live_one() {
     assert_eq!(live_at, Some(4));
 }
 
+#[test]
+fn once_a_starved_item_has_left_expired_ones_come_back_first_again() {
+    let (sender, mut receiver) = queue::bounded(4, ample());
+    send_all(&sender, ["first", "second"]);
+    let live_at = (0..10).filter(|_| {
+        let _ = sender.with_deadline(T0).try_send("dead");
+        receiver.try_recv_at(T0).is_ok()
+    });
+    assert!(live_at.eq([4, 9]));
+}
+
 /// Logs its id when it is dropped, and then panics if it is the bomb.
 struct Tracked<'a> {
     id: u32,

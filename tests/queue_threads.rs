@@ -341,3 +341,12 @@ fn a_crowd_in_flows_loses_nothing_and_each_keeps_its_order() {
         assert_eq!(finish(receiving), [EACH; 9]);
     }
 }
+
+#[test]
+fn closing_hands_a_sender_that_waits_in_a_full_flow_its_item() {
+    let (sender, receiver) = queue::with_flows(8, 2, 1, ample());
+    sender.in_flow(1).try_send(0).unwrap();
+    let waiting = blocked(move || sender.in_flow(1).send(1));
+    receiver.close();
+    assert_eq!(finish(waiting), Err(SendError(1)));
+}

@@ -126,6 +126,41 @@ mod tiers {
         let group = (moved, TokenBucket::new(quota(1, 3)));
         assert_eq!((flood(&group, UNIX), moved.available_at(UNIX)), (3, 37));
     }
+
+    #[test]
+    fn headroom_is_kept_by_a_new_key_a_known_one_and_one_that_moves() {
+        let table = two_tiers();
+        for (tier, left) in [(SLOW, 10), (SLOW, 9), (FAST, 48)] {
+            let take_and_keep = |keep| table.key(&0, tier).take_at(1, keep, UNIX).is_ok();
+            assert_eq!([left, left - 1].map(take_and_keep), [false, true]);
+        }
+    }
+
+    #[test]
+    fn waits_are_exact_to_the_nanosecond_at_any_time() {
+        // With a period that is a power of two, a permit can come due exactly on a nanosecond.
+        let periods = [1 << 20, 1_000_000_000, 86_400_000_000_000];
+        for (permits, period) in (1..40).flat_map(|permits| periods.map(|period| (permits, period)))
+        {
+            let quota = Quota::new(permits, Duration::from_nanos(period)).unwrap();
+            for now in (0..20).map(|step| Timestamp::from_nanos((3 * step) << 56)) {
+                let table = tiny(&[quota]);
+                fill(&table, 0..1, permits, now);
+                for n in [1, permits] {
+                    let due = Duration::from_nanos((n * period).div_ceil(permits));
+                    let wait = wait_of(table.try_acquire_at(&0, SLOW, n, now));
+                    assert_eq!(wait, Some(due), "{n} of {quota:?} at {now:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_debt_that_outlasts_the_horizon_has_no_retry_time() {
+        let table = two_tiers();
+        table.key(&0, SLOW).charge_at(u64::MAX, UNIX);
+        assert_eq!(wait_of(table.try_acquire_at(&0, SLOW, 1, UNIX)), None);
+    }
 }
 
 mod changes {
@@ -194,6 +229,56 @@ mod changes {
         table.set_quota(SLOW, quota(1, 10)).unwrap();
         clock.advance(secs(2));
         assert_eq!(table.key(&0, SLOW).available(), 5);
+    }
+
+    #[test]
+    fn a_stale_call_gets_none_of_the_refill_of_a_raised_rate_or_of_a_very_slow_one() {
+        let yearly = Quota::new(1, YEAR).unwrap().with_burst(10);
+        for (rate, later) in [(quota(100, 10), T0 + ms(50)), (yearly, T0 + YEAR * 5)] {
+            let table = tiny(&[yearly]);
+            table.set_quota_at(SLOW, rate, T0).unwrap();
+            fill(&table, 0..1, 10, T0);
+            table.set_quota_at(SLOW, yearly, later).unwrap();
+            assert_eq!([T0, later + NANO].map(|now| flood(&table.key(&0, SLOW), now)), [0, 5]);
+        }
+    }
+
+    #[test]
+    fn a_move_stamped_before_a_change_of_either_tier_gets_none_of_the_refill_in_between() {
+        for changed in [SLOW, FAST] {
+            let table = two_tiers();
+            fill(&table, 0..1, 10, T0);
+            table.set_quota_at(changed, table.quota(changed).unwrap(), at_ms(410)).unwrap();
+            // At the change it owes 5.9, and the faster tier refills 20.5 in that time.
+            assert_eq!(table.key(&0, FAST).available_at(T0), 23);
+        }
+    }
+
+    #[test]
+    fn a_stale_usage_is_not_back_at_zero_before_the_change() {
+        let table = two_tiers();
+        fill(&table, 0..1, 10, T0);
+        table.set_quota_at(FAST, quota(50, 50), at_secs(5)).unwrap();
+        assert_eq!(table.key(&0, FAST).usage_at(at_secs(2)).reset_after(), secs(3));
+    }
+
+    #[test]
+    fn a_change_stamped_before_the_last_one_counts_from_that() {
+        let table = tiny(&[quota(10, 1_000)]);
+        fill(&table, 0..1, 1_000, T0);
+        table.set_quota_at(SLOW, quota(1, 1_000), at_ms(500)).unwrap();
+        table.set_quota_at(SLOW, quota(100, 1_000), at_ms(100)).unwrap();
+        assert_eq!(table.key(&0, SLOW).available_at(at_ms(1_505)), 5 + 100);
+    }
+
+    #[test]
+    fn a_rate_too_slow_to_count_after_the_fastest_is_never_rounded_up() {
+        for permits in 1..=100 {
+            let table = tiny(&[Quota::per_second(1_000_000_000_000)]);
+            table.set_quota_at(SLOW, Quota::new(permits, YEAR * 100).unwrap(), UNIX).unwrap();
+            fill(&table, 0..1, permits, UNIX);
+            assert!(flood(&table.key(&0, SLOW), UNIX + YEAR * 50) <= permits / 2, "{permits}");
+        }
     }
 }
 
@@ -273,8 +358,10 @@ mod bans {
 
     #[test]
     fn a_pause_ends_no_ban_by_a_clock_that_is_ahead_of_the_callers_timestamps() {
-        let table = two_tiers();
+        let clock = ManualClock::new();
+        let table = two_tiers().with_clock(&clock);
         (0..SLOTS).for_each(|key| table.ban_at(&key, at_secs(600), T0).unwrap());
+        clock.set(at_secs(700));
         table.key(&99, SLOW).pause_until(at_secs(1_000));
         assert!((0..SLOTS).all(|key| table.try_acquire_at(&key, SLOW, 1, at_secs(10)).is_err()));
     }
@@ -302,6 +389,33 @@ mod bans {
         slow.pause_until(at_secs(90));
         fast.reset();
         assert_eq!(fast.available(), 50);
+    }
+
+    #[test]
+    fn a_pause_takes_the_room_of_one_that_is_over_by_the_clock() {
+        let clock = ManualClock::new();
+        let table = two_tiers().with_clock(&clock);
+        (0..SLOTS).for_each(|key| table.key(&key, SLOW).pause_until(at_secs(10)));
+        clock.set(at_secs(10));
+        table.key(&99, SLOW).pause_until(at_secs(30));
+        assert_eq!(table.try_acquire(&99, SLOW, 1), refusal(Reason::Paused, secs(20)));
+    }
+
+    #[test]
+    fn a_ban_for_good_is_never_over_and_one_that_is_over_needs_no_room() {
+        let (table, end) = (two_tiers(), Timestamp::from_nanos(u64::MAX));
+        (0..SLOTS).for_each(|key| table.ban_at(&key, end, T0).unwrap());
+        assert_eq!(table.ban_at(&99, end, end - NANO).unwrap_err().reason(), Reason::Crowded);
+        assert_eq!(table.ban_at(&99, UNIX, UNIX), Ok(()));
+    }
+
+    #[test]
+    fn a_ban_and_its_lifting_read_the_clock() {
+        let table = two_tiers().with_clock(ManualClock::new());
+        table.ban(&0, at_secs(60)).unwrap();
+        assert_eq!(table.try_acquire(&0, SLOW, 1), refusal(Reason::Paused, secs(60)));
+        table.unban(&0);
+        assert_eq!(table.try_acquire(&0, SLOW, 1), Ok(()));
     }
 }
 
@@ -370,5 +484,15 @@ mod eviction {
         }
         assert_eq!([newcomers, hammered, banned], [1_000, 2, 0]);
         assert!(table.occupancy_at(at_secs(1)) > 29_000, "the flood did not fill the table");
+    }
+
+    #[test]
+    fn a_key_can_be_forgotten_again_once_its_ban_is_over() {
+        let table = tiny(&[TEN_A_DAY]).evicting();
+        fill(&table, 0..1, 1, T0);
+        fill(&table, 1..SLOTS, 5, T0);
+        table.ban_at(&0, at_secs(1), T0).unwrap();
+        fill(&table, 99..100, 1, at_secs(1));
+        assert_eq!(table.key(&0, SLOW).usage_at(at_secs(1)).used(), 0);
     }
 }

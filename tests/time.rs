@@ -1,12 +1,14 @@
 //! Timestamps, and the real clocks beside the OS's.
 
 mod common;
+#[path = "time/horizon.rs"]
+mod horizon;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use common::*;
-use penstock::{Clock, Limit, Reason, StdClock, Timestamp, TokenBucket};
+use penstock::{Clock, Limit, ManualClock, Reason, StdClock, Timestamp, TokenBucket, VenueClock};
 
 #[test]
 fn a_call_on_each_tick_passes_at_the_tick_rate() {
@@ -70,4 +72,13 @@ fn the_system_clock_keeps_to_the_os_clock_and_never_goes_back_between_threads() 
     };
     std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(read_until_the_end))));
     assert!(latest.into_inner() > 0);
+}
+
+#[test]
+fn a_venues_clock_reads_the_earliest_time_at_which_a_message_can_arrive() {
+    let ours = ManualClock::new();
+    let venues = VenueClock::new(ms(10)..=ms(50), ms(4)).with_clock(&ours);
+    ours.set(at_ms(700));
+    assert!(venues.sync_at(at_ms(9_000), ms(12), at_ms(200)));
+    assert_eq!(venues.now(), at_ms(9_000 + 500 + 10 - 4));
 }

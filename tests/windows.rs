@@ -584,3 +584,36 @@ fn a_stale_report_is_compared_with_all_that_counted_at_its_time() {
     // Seven less the five in the log, which count as long as the grant of 12 s.
     assert_eq!([12, 21, 22].map(|second| sliding.usage_at(at_secs(second)).used()), [3, 3, 0]);
 }
+
+#[test]
+fn the_largest_charge_fills_one_period_and_no_more() {
+    for limit in each_kind(window(5, 10)) {
+        limit.charge_at(u64::MAX, T0);
+        assert_eq!([9, 10].map(|now| flood(&*limit, at_secs(now))), [0, 5]);
+    }
+}
+
+#[test]
+fn a_refund_with_an_older_stamp_brings_no_other_refund_forward() {
+    let sliding = sliding_after(window(2, 60), &[(0, 2)]);
+    sliding.refund_at(1, at_secs(30));
+    sliding.refund_at(1, at_secs(10));
+    assert!(sliding.available_at(at_secs(20)) <= 1);
+    assert_eq!(flood(&sliding, at_secs(30)), 2);
+}
+
+#[test]
+fn a_stale_grant_from_before_the_first_can_be_given_back() {
+    let sliding = sliding_after(window(3, 60), &[(10, 1), (5, 1)]);
+    assert!(sliding.give_back(1, at_secs(5)));
+    assert_eq!(flood(&sliding, at_secs(10)), 2);
+}
+
+#[test]
+fn an_undo_gives_back_no_earlier_take() {
+    for limit in each_kind(window(10, 60)) {
+        limit.try_acquire_at(3, T0).unwrap();
+        assert!(limit.undo(limit.take_at(2, 0, T0).unwrap()));
+        assert_eq!(flood(&*limit, T0), 7);
+    }
+}

@@ -15,6 +15,7 @@ mod replay;
 #[allow(dead_code)]
 #[path = "../replay/script.rs"]
 mod script;
+mod settings;
 mod sharing;
 mod support;
 mod table;

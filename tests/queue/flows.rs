@@ -146,3 +146,15 @@ proptest! {
         flows_model::replay(&bytes);
     }
 }
+
+#[test]
+fn a_turn_ends_after_as_many_free_items_as_a_flow_holds() {
+    let (sender, mut receiver) = queue::with_flows(8, 2, 3, ample());
+    let mut receive = |_| {
+        for flow in 0..2 {
+            while sender.in_flow(flow).with_cost(0).try_send(flow).is_ok() {}
+        }
+        receiver.try_recv_at(T0).unwrap()
+    };
+    assert_eq!(std::array::from_fn(&mut receive), [0, 0, 0, 1, 1, 1, 0, 0, 0, 1, 1, 1]);
+}

@@ -1,0 +1,51 @@
+//! What a new file is made with, and what a handle adds to it.
+
+use penstock::host::{HostLimiter, HostTable};
+use penstock::{Limit, Quota, Rule, Window};
+
+use crate::common::*;
+use crate::support::Folder;
+
+fn sliding(limit: u64) -> Rule {
+    Rule::sliding_window(Window::per_second(limit))
+}
+
+#[test]
+fn a_sliding_window_has_room_to_grow_fourfold_within_100_000() {
+    let room = |limit| HostLimiter::in_process(sliding(limit)).unwrap().max_limit();
+    assert_eq!([10, 30_000, 100_001].map(room), [40, 100_000, 100_001].map(Some));
+}
+
+#[test]
+fn a_sliding_window_that_is_too_large_names_its_limit() {
+    let error = HostLimiter::in_process(sliding(10_000_001)).unwrap_err().to_string();
+    assert!(error.ends_with("limit is 10000001, but must be from 1 to 10000000"), "{error}");
+}
+
+#[test]
+fn a_stale_call_gets_none_of_the_refill_of_a_tables_first_quota() {
+    let table = HostTable::in_process(&[quota(10, 10)], 1).unwrap();
+    table.try_acquire_at(b"ada", 0, 10, UNIX).unwrap();
+    table.set_quota_at(0, quota(1, 10), UNIX + ms(550)).unwrap();
+    assert_eq!([UNIX, UNIX + ms(550)].map(|now| table.key(b"ada", 0).available_at(now)), [0, 5]);
+}
+
+#[test]
+fn only_an_evicting_handle_seats_newcomers_in_a_full_table() {
+    let table = HostTable::in_process(&[Quota::per_hour(3)], 1).unwrap();
+    let seated = |table: &HostTable| {
+        (0..100u8).filter(|&key| table.try_acquire_at(&[key], 0, 1, UNIX).is_ok()).count()
+    };
+    assert_eq!([seated(&table), seated(&table.evicting())], [16, 100]);
+}
+
+#[test]
+fn a_tables_file_is_as_long_as_the_manual_says() {
+    let folder = Folder::new();
+    for capacity in 1..=50_u64 {
+        let path = folder.file(capacity);
+        HostTable::open(&path, &[quota(1, 1); 2], capacity as usize).unwrap();
+        let blocks = 2 + (3 * capacity / 2).div_ceil(8) + capacity.div_ceil(24);
+        assert_eq!(path.metadata().unwrap().len(), 256 + 1_280 + 256 * blocks, "{capacity}");
+    }
+}
