@@ -13,13 +13,13 @@ use core::pin::Pin;
 use std::boxed::Box;
 use std::vec::Vec;
 
-use http::Request;
 use http::request::Parts;
 
 use super::group::{Action, Group};
 use super::headers::{Fields, Report};
 use super::in_flight::InFlightCap;
 use super::limiters::{Budget, StoreCall};
+use super::marks::Marks;
 use super::policy::{Charge, Exemption, Policy};
 use super::refusal::Refusal;
 
@@ -36,24 +36,29 @@ pub(super) struct Admission {
 /// A verdict with the place `P` that it grants, and what to report in headers.
 pub(super) struct Decision<P> {
     pub(super) verdict: Result<P, Refusal>,
-    pub(super) reports: Vec<Report>,
+    pub(super) marks: Option<Box<Marks>>,
 }
 
-pub(super) type AskingStores = Pin<Box<dyn Future<Output = Decision<()>> + Send>>;
+/// What the stores have said.
+pub(super) struct Answered {
+    verdict: Result<(), Refusal>,
+    reports: Vec<Report>,
+}
+
+pub(super) type AskingStores = Pin<Box<dyn Future<Output = Answered> + Send>>;
 
 impl Admission {
-    /// Serves a request by the [`Shortcut`](super::policy::Shortcut) of the only policy, if that is all
-    /// there is to do. Otherwise it takes nothing.
+    /// The only policy and a place, if that policy's verdict is all that is left to get.
     #[inline]
-    pub(super) fn take_shortcut<G: InFlightCap, B>(
+    pub(super) fn enter_for_sole_policy<G: InFlightCap>(
         &self,
-        request: &Request<B>,
         cap: &G,
-    ) -> Option<G::Place> {
+    ) -> Option<(&Policy, G::Place)> {
         let ([only], []) = (&self.local[..], &self.stored[..]) else { return None };
-        let shortcut =
-            only.shortcut().filter(|_| self.exemption.is_empty() && !self.fields.any())?;
-        cap.try_enter().ok().filter(|_| shortcut(request.headers(), request.extensions()))
+        if self.fields.any() || !self.exemption.is_empty() {
+            return None;
+        }
+        Some((only, cap.try_enter().ok()?))
     }
 
     /// Takes a place and the local permits, or nothing.
@@ -93,7 +98,7 @@ impl Admission {
         &self,
         request: &Parts,
         cap: &G,
-        answered: Decision<()>,
+        answered: Answered,
     ) -> Decision<G::Place> {
         let mut decision = match answered.verdict {
             Ok(()) => self.take(request, cap),
@@ -101,7 +106,9 @@ impl Admission {
                 Decision { verdict: Err(refusal), ..self.decide(request, cap, Action::Check) }
             }
         };
-        decision.reports.extend(answered.reports);
+        if let Some(marks) = &mut decision.marks {
+            answered.reports.into_iter().for_each(|report| marks.add(report));
+        }
         decision
     }
 
@@ -112,22 +119,16 @@ impl Admission {
         cap: &G,
         action: Action,
     ) -> Decision<G::Place> {
-        let (place, mut reports) = (cap.try_enter(), Vec::new());
+        let (place, mut marks) = (cap.try_enter(), Marks::for_fields(self.fields));
         // Without a place, the policies are still checked: a client over its limit should hear that.
         let action = if place.is_ok() { action } else { Action::Check };
-        let verdict = match &self.local[..] {
-            [only] if action == Action::Take && !self.fields.any() => only.take(request),
-            policies => {
-                let reports = self.fields.any().then_some(&mut reports);
-                Group { request, action, reports }.decide(policies)
-            }
-        };
-        Decision { verdict: verdict.and_then(|()| place.map_err(Refusal::by_bulkhead)), reports }
+        let verdict = Group { request, action, marks: marks.as_deref_mut() }.decide(&self.local);
+        Decision { verdict: verdict.and_then(|()| place.map_err(Refusal::by_bulkhead)), marks }
     }
 }
 
 /// The first refusal ends it, so that later stores keep their permits.
-async fn ask_in_turn(calls: Vec<(Policy, Charge, StoreCall)>) -> Decision<()> {
+async fn ask_in_turn(calls: Vec<(Policy, Charge, StoreCall)>) -> Answered {
     let mut reports = Vec::new();
     for (policy, charge, call) in calls {
         let verdict = match call.await {
@@ -143,8 +144,8 @@ async fn ask_in_turn(calls: Vec<(Policy, Charge, StoreCall)>) -> Decision<()> {
             Err(failure) => Err(Refusal::by_store(failure).in_policy(policy.name())),
         };
         if verdict.is_err() {
-            return Decision { verdict, reports };
+            return Answered { verdict, reports };
         }
     }
-    Decision { verdict: Ok(()), reports }
+    Answered { verdict: Ok(()), reports }
 }

@@ -3,12 +3,11 @@
 //! A key's budget is a view that lives on the stack of the call that found it. So each policy's lookup
 //! calls the next one's, and the innermost call holds every budget without allocating.
 
-use std::vec::Vec;
-
 use http::request::Parts;
 
 use super::headers::Report;
 use super::limiters::Budget;
+use super::marks::Marks;
 use super::policy::{Charge, Policy};
 use super::refusal::Refusal;
 use crate::denied::Denied;
@@ -27,7 +26,7 @@ pub(super) struct Group<'a> {
     pub(super) request: &'a Parts,
     pub(super) action: Action,
     /// Where to report each budget, if headers are wanted.
-    pub(super) reports: Option<&'a mut Vec<Report>>,
+    pub(super) marks: Option<&'a mut Marks>,
 }
 
 impl Group<'_> {
@@ -42,7 +41,11 @@ impl Group<'_> {
             let Budget::Local(limit, control) = budget else {
                 unreachable!("stores are kept apart")
             };
-            let mut members = [Member { policy, charge, limit, control }; MAX_POLICIES];
+            let member = Member { policy, charge, limit, control };
+            if found.is_empty() {
+                return self.gather(rest, &[member]);
+            }
+            let mut members = [member; MAX_POLICIES];
             members[..found.len()].copy_from_slice(found);
             self.gather(rest, &members[..=found.len()])
         });
@@ -55,9 +58,10 @@ impl Group<'_> {
             (Action::Take, [only]) => only.try_acquire_at(1, UNREAD),
             (Action::Take, _) => members.try_acquire_at(1, UNREAD),
         };
-        if let Some(reports) = &mut self.reports {
-            reports.reserve_exact(members.len());
-            reports.extend(members.iter().filter_map(Member::report));
+        if let Some(marks) = &mut self.marks {
+            for member in members {
+                member.report(verdict.is_ok(), marks);
+            }
         }
         verdict.map_err(|denied| members[denied.member().unwrap_or(0)].policy.refusal(denied))
     }
@@ -77,15 +81,24 @@ struct Member<'a> {
 }
 
 impl Member<'_> {
-    /// `None` for a limit without a bound, such as an open gate.
-    fn report(&self) -> Option<Report> {
+    /// A limit without a bound, such as an open gate, reports nothing.
+    fn report(&self, is_granted: bool, marks: &mut Marks) {
         let usage = self.control.map(|control| control.usage());
-        // A key that a full table turns away has used nothing, and yet has nothing.
-        let remaining =
-            self.limit.available().min(usage.map_or(u64::MAX, |usage| usage.remaining()));
-        let usage = usage.filter(|usage| usage.limit() < u64::MAX);
-        let (name, window) = (self.policy.name(), self.policy.window(self.charge));
-        (remaining < u64::MAX).then_some(Report { name, remaining, usage, window })
+        let remaining = match usage {
+            // Such a key has a slot of its own, so one read tells all.
+            Some(usage) if is_granted && self.policy.has_keys() && usage.used() > 0 => {
+                usage.remaining()
+            }
+            // A key that a full table turns away has used nothing, and yet has nothing.
+            Some(usage) => usage.remaining().min(self.limit.available()),
+            None => self.limit.available(),
+        };
+        if remaining < u64::MAX {
+            let usage = usage.filter(|usage| usage.limit() < u64::MAX);
+            let window = marks.fields.tell_windows().then(|| self.policy.window(self.charge));
+            let (name, window) = (self.policy.name(), window.flatten());
+            marks.add(Report { name, remaining, usage, window });
+        }
     }
 }
 

@@ -70,6 +70,7 @@ pub(super) struct Report {
 
 impl Report {
     /// The seconds until the budget is whole again.
+    #[inline]
     fn reset(&self) -> Option<u64> {
         self.usage.map(|usage| whole_seconds(usage.reset_after().max(usage.paused_for())))
     }
@@ -88,9 +89,15 @@ impl Fields {
         self.draft.is_some() || self.common
     }
 
-    pub(super) fn write<B>(
+    /// Only the draft tells a window, and working one out takes a long division.
+    #[inline]
+    pub(super) fn tell_windows(self) -> bool {
+        self.draft.is_some()
+    }
+
+    pub(super) fn write<'a, B>(
         self,
-        reports: &[Report],
+        reports: impl Iterator<Item = &'a Report> + Clone,
         retry_after: Option<Duration>,
         response: &mut Response<B>,
     ) {
@@ -99,17 +106,20 @@ impl Fields {
             return;
         }
         if let Some(revision) = self.draft {
-            write_draft(revision, reports, retry_after, response.headers_mut());
+            write_draft(revision, reports.clone(), retry_after, response.headers_mut());
         }
-        if self.common {
-            write_common(reports, response.headers_mut());
+        if self.common
+            && let Some(tightest) =
+                reports.min_by_key(|each| (each.remaining, Reverse(each.reset())))
+        {
+            write_common(tightest, response.headers_mut());
         }
     }
 }
 
-fn write_draft(
+fn write_draft<'a>(
     revision: Headers,
-    reports: &[Report],
+    reports: impl Iterator<Item = &'a Report>,
     retry_after: Option<Duration>,
     headers: &mut HeaderMap,
 ) {
@@ -131,22 +141,18 @@ fn write_draft(
 }
 
 /// These fields hold one limit, so those of an inner layer stay if it has no more left.
-fn write_common(reports: &[Report], headers: &mut HeaderMap) {
-    let tightest = reports.iter().min_by_key(|report| (report.remaining, Reverse(report.reset())));
-    let Some(report) = tightest else { return };
+fn write_common(report: &Report, headers: &mut HeaderMap) {
     let inner = headers.get(X_REMAINING).and_then(|value| value.to_str().ok()?.parse().ok());
     if inner.is_some_and(|inner: u64| inner <= report.remaining) {
         return;
     }
-    let limit = report.usage.map(|usage| usage.limit());
-    for (name, number) in
-        [(X_LIMIT, limit), (X_REMAINING, Some(report.remaining)), (X_RESET, report.reset())]
-    {
-        match number {
-            Some(number) => headers.insert(name, decimal(number)),
-            None => headers.remove(name),
-        };
-    }
+    let mut set = |name, number: Option<u64>| match number {
+        Some(number) => drop(headers.insert(name, decimal(number))),
+        None => drop(headers.remove(name)),
+    };
+    set(X_LIMIT, report.usage.map(|usage| usage.limit()));
+    set(X_REMAINING, Some(report.remaining));
+    set(X_RESET, report.reset());
 }
 
 /// `name` as a quoted string. The draft forbids two items with one name in any case, so a name that

@@ -27,6 +27,7 @@ mod in_flight;
 mod layer;
 mod limit_req;
 mod limiters;
+mod marks;
 mod numbers;
 mod policy;
 mod refusal;

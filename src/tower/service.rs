@@ -4,23 +4,19 @@ use core::fmt;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 use std::boxed::Box;
-use std::vec::Vec;
 
 use http::request::Parts;
-use http::{HeaderName, Request, Response};
+use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::admission::{AskingStores, Decision};
-use super::headers::{Fields, Report};
 use super::in_flight::{InFlightCap, Polled};
 use super::layer::RateLimitLayer;
-use super::refusal::Refusal;
+use super::marks::Marks;
 use super::respond::Respond;
 use super::stage::Stage;
-
-const DRY_RUN: HeaderName = HeaderName::from_static("rate-limit-dry-run");
 
 /// A service behind a [`RateLimitLayer`]. It is ready when the service inside is.
 ///
@@ -57,11 +53,34 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let Some(place) = self.layer.admission.take_shortcut(&request, &self.layer.cap) else {
+        let Self { inner, layer } = self;
+        let Some((policy, place)) = layer.admission.enter_for_sole_policy(&layer.cap) else {
             return self.decide_and_call(request);
         };
+        if let Some(shortcut) = policy.shortcut() {
+            if shortcut(request.headers(), request.extensions()) {
+                return RateLimitFuture::granted(inner, request, place);
+            }
+            // Asking twice does not show: a shortcut runs no user's closure, and nothing counts it.
+            drop(place);
+            return self.decide_and_call(request);
+        }
+        let (head, body) = request.into_parts();
+        match policy.take(&head) {
+            Ok(()) => RateLimitFuture::granted(inner, Request::from_parts(head, body), place),
+            Err(refusal) => {
+                drop(place);
+                self.carry_out(Decision { verdict: Err(refusal), marks: None }, head, body)
+            }
+        }
+    }
+}
+
+impl<S: Service<R> + Clone, R, F, G: InFlightCap> RateLimitFuture<S, R, F, G> {
+    #[inline(always)]
+    fn granted(service: &mut S, request: R, place: G::Place) -> Self {
         let pending = Pending { place: Some(place), marks: None };
-        RateLimitFuture { stage: Stage::call(&mut self.inner, request), pending, layer: None }
+        Self { stage: Stage::call(service, request), pending, layer: None }
     }
 }
 
@@ -77,26 +96,42 @@ impl<S, F, G: InFlightCap> RateLimitService<S, F, G> {
     {
         let Self { inner, layer } = self;
         let RateLimitLayer { admission, cap, .. } = &*layer;
-        let (mut head, body) = request.into_parts();
-        let mut pending = Pending { place: None, marks: None };
-        if !admission.exemption.covers(&head) {
-            let decision = if admission.stored.is_empty() {
-                admission.take(&head, cap)
-            } else {
-                match admission.ask_stores(&head, cap) {
-                    Ok(asking) => {
-                        let stage = Stage::hold(inner, Request::from_parts(head, body), asking);
-                        return RateLimitFuture { stage, pending, layer: Some(layer.clone()) };
-                    }
-                    Err(refused) => refused,
-                }
-            };
-            if let Some(response) = layer.act_on(decision, &mut head, &mut pending) {
-                let stage = Stage::refuse(inner, response);
-                return RateLimitFuture { stage, pending, layer: None };
-            }
+        let (head, body) = request.into_parts();
+        let pending = Pending { place: None, marks: None };
+        if admission.exemption.covers(&head) {
+            let stage = Stage::call(inner, Request::from_parts(head, body));
+            return RateLimitFuture { stage, pending, layer: None };
         }
-        let stage = Stage::call(inner, Request::from_parts(head, body));
+        let decision = if admission.stored.is_empty() {
+            admission.take(&head, cap)
+        } else {
+            match admission.ask_stores(&head, cap) {
+                Ok(asking) => {
+                    let stage = Stage::hold(inner, Request::from_parts(head, body), asking);
+                    return RateLimitFuture { stage, pending, layer: Some(layer.clone()) };
+                }
+                Err(refused) => refused,
+            }
+        };
+        self.carry_out(decision, head, body)
+    }
+
+    #[inline(never)]
+    fn carry_out<In, Out>(
+        &mut self,
+        decision: Decision<G::Place>,
+        mut head: Parts,
+        body: In,
+    ) -> RateLimitFuture<S, Request<In>, F, G>
+    where
+        S: Service<Request<In>, Response = Response<Out>> + Clone,
+        F: Respond<Out>,
+    {
+        let mut pending = Pending { place: None, marks: None };
+        let stage = match self.layer.act_on(decision, &mut head, &mut pending) {
+            Some(response) => Stage::refuse(&mut self.inner, response),
+            None => Stage::call(&mut self.inner, Request::from_parts(head, body)),
+        };
         RateLimitFuture { stage, pending, layer: None }
     }
 }
@@ -104,26 +139,7 @@ impl<S, F, G: InFlightCap> RateLimitService<S, F, G> {
 /// What the response of a request that is served still needs.
 struct Pending<P> {
     place: Option<P>,
-    /// Boxed, so that a request without any carries one word.
     marks: Option<Box<Marks>>,
-}
-
-/// What the layer adds to a response of the service inside.
-struct Marks {
-    fields: Fields,
-    reports: Vec<Report>,
-    /// The refusal that a dry run held back.
-    spared: Option<Refusal>,
-}
-
-impl Marks {
-    fn write<B>(self, response: &mut Response<B>) {
-        self.fields.write(&self.reports, None, response);
-        if let Some(refusal) = self.spared {
-            response.headers_mut().insert(DRY_RUN, refusal.status().as_u16().into());
-            response.extensions_mut().insert(refusal);
-        }
-    }
 }
 
 impl<F, G: InFlightCap> RateLimitLayer<F, G> {
@@ -131,30 +147,29 @@ impl<F, G: InFlightCap> RateLimitLayer<F, G> {
     #[inline]
     fn act_on<B>(
         &self,
-        Decision { verdict, reports }: Decision<G::Place>,
+        Decision { verdict, mut marks }: Decision<G::Place>,
         request: &mut Parts,
         pending: &mut Pending<G::Place>,
     ) -> Option<Response<B>>
     where
         F: Respond<B>,
     {
-        let (fields, mut spared) = (self.admission.fields, None);
         match verdict {
             Ok(place) => pending.place = Some(place),
             Err(refusal) if self.admission.is_dry_run => {
                 request.extensions.insert(refusal.clone());
-                spared = Some(refusal);
+                marks.get_or_insert_default().spared = Some(refusal);
             }
             Err(refusal) => {
                 let mut response = self.respond.respond(&refusal, request);
-                fields.write(&reports, refusal.retry_after(), &mut response);
+                if let Some(marks) = &mut marks {
+                    marks.write(refusal.retry_after(), &mut response);
+                }
                 response.extensions_mut().insert(refusal);
                 return Some(response);
             }
         }
-        if spared.is_some() || !reports.is_empty() {
-            pending.marks = Some(Box::new(Marks { fields, reports, spared }));
-        }
+        pending.marks = marks;
         None
     }
 }
@@ -216,9 +231,9 @@ where
             refusal.map_or_else(|| Ok(Request::from_parts(head, body)), Err)
         });
         if let Poll::Ready(Ok(response)) = &mut polled
-            && let Some(marks) = pending.marks.take()
+            && let Some(mut marks) = pending.marks.take()
         {
-            marks.write(response);
+            marks.write(None, response);
         }
         G::attach(polled, &mut pending.place)
     }

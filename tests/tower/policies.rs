@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use http::{Request, Response, StatusCode};
 use penstock::tower::{
@@ -25,6 +25,17 @@ const ONE: Quota = Quota::per_hour(1);
 
 fn number(request: &http::request::Parts, header: &str) -> usize {
     request.headers.get(header).map_or(0, |value| value.to_str().unwrap().parse().unwrap())
+}
+
+#[tokio::test]
+async fn a_closure_runs_once_for_a_request_whether_it_is_served_or_refused() {
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    let layer = RateLimitLayer::new(per_user(ONE).with_cost(|_| {
+        RUNS.fetch_add(1, Ordering::Relaxed);
+        1
+    }));
+    assert_eq!(statuses(&layer, ["ada", "ada"].map(user)).await, [200, 429]);
+    assert_eq!(RUNS.load(Ordering::Relaxed), 2);
 }
 
 #[tokio::test]

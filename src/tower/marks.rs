@@ -1,0 +1,48 @@
+//! What the layer adds to a response, gathered while its request is decided.
+
+use core::time::Duration;
+use std::boxed::Box;
+use std::vec::Vec;
+
+use http::{HeaderName, Response};
+
+use super::headers::{Fields, Report};
+use super::refusal::Refusal;
+
+const DRY_RUN: HeaderName = HeaderName::from_static("rate-limit-dry-run");
+
+/// It goes about in a box, so that a request without any marks carries one word.
+#[derive(Default)]
+pub(super) struct Marks {
+    pub(super) fields: Fields,
+    /// Apart from the rest, so that one policy needs no allocation of its own.
+    first: Option<Report>,
+    rest: Vec<Report>,
+    /// The refusal that a dry run held back.
+    pub(super) spared: Option<Refusal>,
+}
+
+impl Marks {
+    /// `None` if no headers are wanted.
+    #[inline]
+    pub(super) fn for_fields(fields: Fields) -> Option<Box<Self>> {
+        fields.any().then(|| Box::new(Self { fields, ..Self::default() }))
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, report: Report) {
+        match self.first {
+            None => self.first = Some(report),
+            Some(_) => self.rest.push(report),
+        }
+    }
+
+    /// `retry_after` is that of a refusal that is sent.
+    pub(super) fn write<B>(&mut self, retry_after: Option<Duration>, response: &mut Response<B>) {
+        self.fields.write(self.first.iter().chain(&self.rest), retry_after, response);
+        if let Some(refusal) = self.spared.take() {
+            response.headers_mut().insert(DRY_RUN, refusal.status().as_u16().into());
+            response.extensions_mut().insert(refusal);
+        }
+    }
+}
