@@ -127,8 +127,10 @@ impl<L> Counted<L> {
 
     #[inline]
     fn count<T>(&self, n: u64, verdict: Result<T, Denied>) -> Result<T, Denied> {
-        self.add(if verdict.is_ok() { Outcome::Granted } else { Outcome::Refused }, n);
+        // A branch: a counter whose address depends on the limit's swap stalls the next call.
         verdict
+            .inspect(|_| self.add(Outcome::Granted, n))
+            .inspect_err(|_| self.add(Outcome::Refused, n))
     }
 
     #[inline]
