@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::string::{String, ToString};
 use std::sync::Arc;
-use std::{fmt, io};
+use std::{fmt, format, io};
 
 use crate::config_error::ConfigError;
 
@@ -46,7 +46,7 @@ impl Error {
     /// For `map_err`: the system refused to `action`.
     pub(super) fn cannot(action: &str) -> impl Fn(io::Error) -> Self {
         move |error| {
-            let message = format_args!("cannot {action}: {error}").to_string();
+            let message = format!("cannot {action}: {error}");
             Self { io: Some(Arc::new(error)), ..Self::new(ErrorKind::Io, message) }
         }
     }

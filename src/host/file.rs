@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::vec::Vec;
-use std::{format_args, thread};
+use std::{format, thread};
 
 use super::clock::HostClock;
 use super::error::{Error, ErrorKind};
@@ -54,7 +54,7 @@ impl SharedFile {
     ) -> Result<Self, Error> {
         if options.mode & 0o600 != 0o600 || options.mode > 0o777 {
             let mode = options.mode;
-            let message = format_args!("mode is {mode:o}, but must be from 600 to 777 in octal");
+            let message = format!("mode is {mode:o}, but must be from 600 to 777 in octal");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         if let Ok(false) = path.try_exists() {
@@ -128,7 +128,7 @@ impl SharedFile {
     /// The value at `offset` in the body.
     ///
     /// # Panics
-    /// If it is outside the body or not aligned. So an offset must never come from the body.
+    /// If it is outside the mapping or not aligned. So an offset must never come from the body.
     #[inline(always)]
     pub(super) fn get<T: Words>(&self, offset: usize) -> &T {
         self.memory.get(BODY_START + offset)

@@ -1,6 +1,6 @@
 //! The part of a file that never changes. `docs/host.md` has the layout.
 
-use std::format_args;
+use std::format;
 use std::hash::{BuildHasher, RandomState};
 
 use super::error::{Error, ErrorKind};
@@ -77,7 +77,7 @@ impl Header {
     /// Reads the `start` of a file of `file_len` bytes, which should hold a `kind`.
     pub(super) fn parse(start: &[u8], file_len: u64, kind: Kind) -> Result<Self, Error> {
         let cut_short = |needed: u64| {
-            let message = format_args!("the file is cut short: {file_len} bytes of {needed}");
+            let message = format!("the file is cut short: {file_len} bytes of {needed}");
             Error::new(ErrorKind::Truncated, message)
         };
         if start.is_empty() {

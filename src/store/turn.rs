@@ -1,6 +1,6 @@
 //! Waiting behind this process's other calls.
 
-use std::format_args;
+use std::format;
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout_at;
@@ -21,7 +21,7 @@ pub(super) async fn wait_for<T>(
     let give_up = deadline - (breaker.timeout() / 4).min(LONGEST_RESERVE);
     let turn = timeout_at(give_up.into(), turn).await.ok().filter(|_| Instant::now() < give_up);
     turn.ok_or_else(|| {
-        let message = format_args!("timed out behind other calls to {}", breaker.server());
+        let message = format!("timed out behind other calls to {}", breaker.server());
         Error::new(ErrorKind::Unavailable, message)
     })
 }

@@ -9,7 +9,7 @@ mod fixed;
 mod sliding;
 mod window;
 
-use std::format_args;
+use std::format;
 use std::time::Duration;
 use std::vec::Vec;
 
@@ -189,7 +189,7 @@ pub(super) fn in_steps_of(step: Duration, reply: Reply) -> Reply {
 }
 
 pub(super) fn foreign_value(server: &str) -> Error {
-    let message = format_args!("the key holds a value on {server} that this limiter did not write");
+    let message = format!("the key holds a value on {server} that this limiter did not write");
     Error::new(ErrorKind::ForeignValue, message)
 }
 
