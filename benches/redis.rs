@@ -14,16 +14,14 @@ use std::time::Duration;
 
 use penstock::redis::{AsyncRedisLimiter, Options, RedisLimiter, Rule};
 use penstock::{Quota, Timestamp, Window};
-use remote::{Contender, FLEET_BATCH, LIFETIME, MEMBER, compare, fleet_quota, repeated, roomy};
+use remote::{Contender, FLEET_BATCH, LIFETIME, compare, fleet_quota, repeated, roomy};
 use server::Server;
 
 fn main() {
     let full = env::args().any(|arg| arg == "--bench") && !env::args().any(|arg| arg == "--test");
     let run = Duration::from_millis(if full { 5_000 } else { 200 });
-    if let Ok(url) = env::var(MEMBER) {
-        let limit = connect(&url, "fleet", fleet_quota(FLEET_BATCH))
-            .lease("k", FLEET_BATCH, LIFETIME)
-            .unwrap();
+    if let Some((url, batch)) = remote::membership() {
+        let limit = connect(&url, "fleet", fleet_quota(batch)).lease("k", batch, LIFETIME).unwrap();
         return remote::fleet_member(&limit, run);
     }
     common::name_the_cpu();

@@ -17,7 +17,7 @@ use std::time::Duration;
 use penstock::postgres::{AsyncPostgresLimiter, Error, Leased, Options, PostgresLimiter};
 use penstock::zookeeper::{AsyncZooKeeperLimiter, ZooKeeperLimiter};
 use penstock::{Quota, Rule, Timestamp, Window};
-use remote::{Contender, FLEET_BATCH, LIFETIME, MEMBER, compare, fleet_quota, repeated, roomy};
+use remote::{Contender, FLEET_BATCH, LIFETIME, compare, fleet_quota, repeated, roomy};
 use servers::Disk;
 use tokio::runtime::{Builder, Runtime};
 use zookeeper_client::{Acls, Client, CreateMode};
@@ -29,9 +29,8 @@ fn main() {
     let has = |word: &str| env::args().any(|argument| argument == word);
     let wants = |word, group: &[&str]| has(word) || !group.iter().any(|other| has(other));
     let full = has("--bench") && !has("--test");
-    if let Ok(address) = env::var(MEMBER) {
+    if let Some((address, batch)) = remote::membership() {
         let run = Duration::from_millis(if full { 5_000 } else { 200 });
-        let batch = fleet_batch(&address);
         return remote::fleet_member(&lease(&address, fleet_quota(batch), batch, LIFETIME), run);
     }
     common::name_the_cpu();
@@ -57,7 +56,11 @@ fn main() {
                     lease(&address, Quota::per_second(1_000_000_000), 500_000, LIFETIME * 10);
                 remote::leased(&limit, direct, rounds, calls * 2_000);
                 drop(limit);
-                remote::fleet(&address, fleet_batch(&address));
+                remote::fleet(&address, FLEET_BATCH);
+                if store == "zookeeper" {
+                    // A batch must last several calls to the server, and these are slow.
+                    remote::fleet(&address, 10 * FLEET_BATCH);
+                }
             }
         }
     }
@@ -69,11 +72,6 @@ fn login(store: &str) -> &str {
 
 fn is_postgres(address: &str) -> bool {
     address.starts_with("postgres")
-}
-
-/// A batch must last several calls to the server, and ZooKeeper's are slow.
-fn fleet_batch(address: &str) -> u64 {
-    if is_postgres(address) { FLEET_BATCH } else { 10 * FLEET_BATCH }
 }
 
 fn options() -> Options {

@@ -10,8 +10,8 @@ use penstock::{Limit, Quota};
 const PROCESSES: u64 = 4;
 pub const FLEET_BATCH: u64 = 5_000;
 pub const LIFETIME: Duration = Duration::from_secs(1);
-/// Holds the server's address in a member of the fleet.
-pub const MEMBER: &str = "PENSTOCK_BENCH_MEMBER";
+/// Holds the batch and the server's address in a member of the fleet.
+const MEMBER: &str = "PENSTOCK_BENCH_MEMBER";
 
 /// Makes the given number of calls, and asserts each verdict.
 pub type Contender<'a> = (&'a str, Box<dyn FnMut(u32) + 'a>);
@@ -71,10 +71,20 @@ pub fn leased(limit: &impl Limit, direct: f64, rounds: usize, calls: u32) {
     println!("  {refusals} refusals, whose time is counted against the grants");
 }
 
+/// The server's address and the batch, if this process is a member of the fleet.
+pub fn membership() -> Option<(String, u64)> {
+    let orders = env::var(MEMBER).ok()?;
+    let (batch, address) = orders.split_once(' ').unwrap();
+    Some((address.into(), batch.parse().unwrap()))
+}
+
 /// Runs this program again as each member, which must call [`fleet_member`].
 pub fn fleet(address: &str, batch: u64) {
     let mut member = Command::new(env::current_exe().unwrap());
-    member.args(env::args().skip(1)).env(MEMBER, address).stdout(Stdio::piped());
+    member
+        .args(env::args().skip(1))
+        .env(MEMBER, format!("{batch} {address}"))
+        .stdout(Stdio::piped());
     let members: Vec<_> = (0..PROCESSES).map(|_| member.spawn().unwrap()).collect();
 
     let (mut takes, mut shares) = (Vec::new(), Vec::new());
@@ -101,7 +111,7 @@ pub fn fleet(address: &str, batch: u64) {
 
     let seconds = takes.iter().map(|take| take.to).fold(0.0, f64::max) - takes[0].from;
     let share = (shares.iter().sum::<f64>() - burst) / (rate * seconds);
-    println!("{PROCESSES} saturating processes, {rate} a second for {seconds:.1} s");
+    println!("{PROCESSES} saturating processes, {rate} a second for {seconds:.1} s, batch {batch}");
     println!("  {:.1}% of the rate, not counting the burst; each got {shares:?}", share * 100.0);
     println!("  worst span: {excess:.0} above the rate, where the bound is {}", burst + in_hand);
 }
