@@ -1,7 +1,7 @@
 //! The body of a [`HostLimiter`](super::HostLimiter)'s file, and the protocol that runs on it.
 //! `docs/host.md` has the layout.
 
-use std::format_args;
+use std::format;
 use std::time::Duration;
 
 use super::error::{Error, ErrorKind};
@@ -146,8 +146,7 @@ impl Layout {
         if limit <= most {
             return Ok(());
         }
-        let message =
-            format_args!("limit is {limit}, but the window was made with room for {most}");
+        let message = format!("limit is {limit}, but the window was made with room for {most}");
         Err(Error::new(ErrorKind::InvalidInput, message))
     }
 
@@ -170,7 +169,8 @@ impl Layout {
         file: &'a SharedFile,
         cache: &'a RuleCache,
     ) -> AnyProtocol<'a, impl Fn() -> Terms + Copy> {
-        let terms = move || self.terms(file.get::<StoredTerms>(TERMS).read());
+        let stored: &StoredTerms = file.get(TERMS);
+        let terms = move || self.terms(stored.read());
         match self.algorithm {
             Algorithm::Bucket => AnyProtocol::Bucket(Bucket { words: file.get(0), rules: cache }),
             Algorithm::Fixed | Algorithm::Aligned => AnyProtocol::Fixed(Fixed {
@@ -196,19 +196,6 @@ impl Layout {
             limit: limit.min(self.max_limit).max(1),
             period: period.clamp(1, const { saturating_nanos(MAX_SPAN) }),
             boundary: is_aligned.then_some(Timestamp::from_nanos(boundary)),
-        }
-    }
-
-    /// Puts `rule` in force, which [`check_change`](Layout::check_change) has passed. For one setter
-    /// at a time.
-    pub(super) fn set_rule(self, file: &SharedFile, cache: &RuleCache, rule: Rule, now: Timestamp) {
-        let publish = || file.get::<StoredTerms>(TERMS).write(to_words(rule));
-        match (self.protocol(file, cache), rule.kind()) {
-            (AnyProtocol::Bucket(bucket), RuleKind::TokenBucket(quota)) => {
-                bucket.set_quota(quota, now)
-            }
-            (AnyProtocol::Fixed(fixed), _) => fixed.change_terms(now, publish),
-            _ => publish(),
         }
     }
 }
@@ -247,18 +234,16 @@ impl<T: Fn() -> Terms + Copy> AnyProtocol<'_, T> {
     }
 }
 
-/// A file's words, under whichever protocol is theirs.
-#[derive(Clone, Copy)]
-pub(super) struct Mapped<'a> {
-    pub(super) layout: &'a Layout,
-    pub(super) file: &'a SharedFile,
-    /// It must serve this file alone.
-    pub(super) cache: &'a RuleCache,
+/// A file, under whichever protocol is its own.
+pub(super) struct Mapped {
+    pub(super) layout: Layout,
+    pub(super) file: SharedFile,
+    cache: RuleCache,
 }
 
 macro_rules! dispatch {
-    ($mapped:ident.$name:ident($($argument:ident),*)) => {
-        match $mapped.any() {
+    ($any:expr, $name:ident($($argument:ident),*)) => {
+        match $any {
             AnyProtocol::Bucket(protocol) => protocol.$name($($argument),*),
             AnyProtocol::Fixed(protocol) => protocol.$name($($argument),*),
             AnyProtocol::Sliding(protocol) => protocol.$name($($argument),*),
@@ -266,20 +251,53 @@ macro_rules! dispatch {
     };
 }
 
-impl<'a> Mapped<'a> {
-    #[inline(always)]
-    pub(super) fn any(self) -> AnyProtocol<'a, impl Fn() -> Terms + Copy> {
-        self.layout.protocol(self.file, self.cache)
+impl Mapped {
+    pub(super) fn new(file: SharedFile) -> Result<Self, Error> {
+        Ok(Self { layout: Layout::read(&file)?, file, cache: RuleCache::new() })
     }
 
-    /// Out of line, so that a caller's code holds one protocol and not three.
+    #[inline(always)]
+    pub(super) fn any(&self) -> AnyProtocol<'_, impl Fn() -> Terms + Copy> {
+        self.layout.protocol(&self.file, &self.cache)
+    }
+
+    /// Puts `rule` in force, which [`Layout::check_change`] has passed. For one setter at a time.
+    pub(super) fn set_rule(&self, rule: Rule, now: Timestamp) {
+        let publish = || self.file.get::<StoredTerms>(TERMS).write(to_words(rule));
+        match (self.any(), rule.kind()) {
+            (AnyProtocol::Bucket(bucket), RuleKind::TokenBucket(quota)) => {
+                bucket.set_quota(quota, now);
+            }
+            (AnyProtocol::Fixed(fixed), _) => fixed.change_terms(now, publish),
+            _ => publish(),
+        }
+    }
+
+    /// A take with no other algorithm's code in it. `algorithm` must be the file's, and a constant.
+    #[inline(always)]
+    fn take_as(
+        &self,
+        algorithm: Algorithm,
+        n: u64,
+        keep: u64,
+        now: Timestamp,
+    ) -> Result<Receipt, Denied> {
+        let layout = Layout { algorithm, ..self.layout };
+        dispatch!(layout.protocol(&self.file, &self.cache), take(n, keep, now))
+    }
+
+    /// Out of line, so that a caller's code holds one protocol and not four.
     #[inline(never)]
-    fn take_any(self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        dispatch!(self.take(n, keep, now))
+    fn take_window(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+        match self.layout.algorithm {
+            Algorithm::Fixed => self.take_as(Algorithm::Fixed, n, keep, now),
+            Algorithm::Aligned => self.take_as(Algorithm::Aligned, n, keep, now),
+            _ => self.take_as(Algorithm::Sliding, n, keep, now),
+        }
     }
 }
 
-impl Protocol for Mapped<'_> {
+impl Protocol for Mapped {
     fn pause(&self) -> &Pause {
         match self.any() {
             AnyProtocol::Bucket(bucket) => bucket.words.pause(),
@@ -291,36 +309,36 @@ impl Protocol for Mapped<'_> {
     #[inline(always)]
     fn take(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
         if self.layout.algorithm == Algorithm::Bucket {
-            return dispatch!(self.take(n, keep, now));
+            return self.take_as(Algorithm::Bucket, n, keep, now);
         }
-        self.take_any(n, keep, now)
+        self.take_window(n, keep, now)
     }
 
     fn check(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        dispatch!(self.check(n, now))
+        dispatch!(self.any(), check(n, now))
     }
 
     fn available(&self, now: Timestamp) -> u64 {
-        dispatch!(self.available(now))
+        dispatch!(self.any(), available(now))
     }
 
     fn usage(&self, now: Timestamp) -> Usage {
-        dispatch!(self.usage(now))
+        dispatch!(self.any(), usage(now))
     }
 
     fn undo(&self, receipt: Receipt) -> bool {
-        dispatch!(self.undo(receipt))
+        dispatch!(self.any(), undo(receipt))
     }
 
     fn charge(&self, n: u64, now: Timestamp) {
-        dispatch!(self.charge(n, now));
+        dispatch!(self.any(), charge(n, now));
     }
 
     fn refund(&self, n: u64, now: Timestamp) {
-        dispatch!(self.refund(n, now));
+        dispatch!(self.any(), refund(n, now));
     }
 
     fn adopt(&self, used: u64, now: Timestamp) {
-        dispatch!(self.adopt(used, now));
+        dispatch!(self.any(), adopt(used, now));
     }
 }

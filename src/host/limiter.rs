@@ -7,7 +7,6 @@ use super::file::{Blank, SharedFile};
 use super::header::Kind;
 use super::layout::{AnyProtocol, Layout, Mapped};
 use super::options::Options;
-use super::rule_cache::RuleCache;
 use crate::limiter::{Protocol, impl_limit_by_protocol};
 use crate::rule::Rule;
 use crate::time::{Clock, Timestamp};
@@ -37,9 +36,7 @@ use crate::time::{Clock, Timestamp};
 ///
 /// Take the times that you pass it from its own [`now`](crate::Limit::now).
 pub struct HostLimiter<C = HostClock> {
-    file: SharedFile,
-    layout: Layout,
-    cache: RuleCache,
+    mapped: Mapped,
     clock: C,
 }
 
@@ -115,14 +112,12 @@ impl HostLimiter {
     }
 
     fn on(file: SharedFile) -> Result<Self, Error> {
-        let (layout, clock) = (Layout::read(&file)?, file.clock().clone());
-        Ok(Self { file, layout, cache: RuleCache::new(), clock })
+        Ok(Self { clock: file.clock().clone(), mapped: Mapped::new(file)? })
     }
 
     /// Reads `clock` instead of the file's. All who share the file must then read the same one.
     pub fn with_clock<C: Clock>(self, clock: C) -> HostLimiter<C> {
-        let Self { file, layout, cache, .. } = self;
-        HostLimiter { file, layout, cache, clock }
+        HostLimiter { mapped: self.mapped, clock }
     }
 
     /// The file's clock, for limits that share a group with this one.
@@ -145,14 +140,15 @@ impl<C: Clock> HostLimiter<C> {
     /// The most that [`set_rule`](HostLimiter::set_rule) can raise a sliding window's limit to. Other
     /// rules need no [room](Options::with_max_limit), and give `None`.
     pub fn max_limit(&self) -> Option<u64> {
-        self.layout.room()
+        self.mapped.layout.room()
     }
 
     /// Changes the rule for all processes, while they call. What is used carries over:
     ///
     /// - A bucket's used permits are paid back at the new rate.
     /// - A fixed window's latest window keeps its count, and closes a new period after it opened.
-    ///   So one that has closed is open again if the new period reaches that far.
+    ///   So a shorter period can close it at once, which brings a whole new limit. A longer one can
+    ///   open it again, and its grants can then be given back.
     /// - An aligned window keeps its count until the next of the new edges, which brings a whole new
     ///   limit: so move the edges in the middle of a window.
     /// - A sliding window's grants that still count do so for the new period. One that has expired
@@ -178,14 +174,15 @@ impl<C: Clock> HostLimiter<C> {
         self.set_rule_at(rule, self.clock.now())
     }
 
-    /// [`set_rule`](HostLimiter::set_rule) at `now`. It does not schedule a change.
+    /// [`set_rule`](HostLimiter::set_rule) at `now`. It does not schedule a change: like a take, a
+    /// change that is stamped ahead closes the windows in between.
     ///
     /// # Errors
     /// As for `set_rule`.
     pub fn set_rule_at(&self, rule: impl Into<Rule>, now: Timestamp) -> Result<(), Error> {
         let rule = rule.into();
-        self.layout.check_change(rule).map_err(|error| error.at(self.path()))?;
-        self.file.as_only_setter(|| self.layout.set_rule(&self.file, &self.cache, rule, now))
+        self.mapped.layout.check_change(rule).map_err(|error| error.at(self.path()))?;
+        self.mapped.file.as_only_setter(|| self.mapped.set_rule(rule, now))
     }
 
     /// Grants nothing until somebody calls [`resume`](HostLimiter::resume) or resets the limit.
@@ -248,19 +245,19 @@ impl<C: Clock> HostLimiter<C> {
     /// # Errors
     /// If the disk fails.
     pub fn flush(&self) -> Result<(), Error> {
-        self.file.flush()
+        self.mapped.file.flush()
     }
 
     /// The path that was opened, or `None` for a limit [in the process](HostLimiter::in_process).
     pub fn path(&self) -> Option<&Path> {
-        self.file.path()
+        self.mapped.file.path()
     }
 
     fn forget_usage(&self, now: Timestamp) {
         match self.protocol().any() {
             AnyProtocol::Bucket(bucket) => {
                 // A refund needs no lock, and does all but mend a change that was stamped ahead.
-                if self.file.as_only_setter(|| bucket.reset(now)).is_err() {
+                if self.mapped.file.as_only_setter(|| bucket.reset(now)).is_err() {
                     bucket.refund(u64::MAX, now);
                 }
             }
@@ -270,8 +267,8 @@ impl<C: Clock> HostLimiter<C> {
     }
 
     #[inline(always)]
-    fn protocol(&self) -> Mapped<'_> {
-        Mapped { layout: &self.layout, file: &self.file, cache: &self.cache }
+    fn protocol(&self) -> &Mapped {
+        &self.mapped
     }
 }
 

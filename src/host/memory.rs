@@ -45,6 +45,10 @@ unsafe impl Words for Tier {}
 // SAFETY: `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.
 unsafe impl Words for TiersHeader {}
 
+/// No mapping is shorter, so offsets within this need no check when a call runs. It is less than a
+/// page, and the rest of a short file's last page reads as zeros.
+const LEAST_LEN: usize = 512;
+
 /// A mapping. Offsets count from its start, which is aligned to a page.
 #[derive(Clone, Debug)]
 pub(super) struct Memory {
@@ -61,12 +65,12 @@ impl Memory {
 
     /// The first `len` bytes of `file`, which must have as many for as long as this lives.
     pub(super) fn of_file(file: &File, len: u64) -> io::Result<Self> {
-        MmapOptions::new().len(addressable(len)?).map_raw(file).map(Self::new)
+        MmapOptions::new().len(mapped_len(len)?).map_raw(file).map(Self::new)
     }
 
     /// Zeros, of which a forked child gets a copy.
     pub(super) fn private(len: u64) -> io::Result<Self> {
-        MmapMut::map_anon(addressable(len)?).map(|map| Self::new(map.into()))
+        MmapMut::map_anon(mapped_len(len)?).map(|map| Self::new(map.into()))
     }
 
     /// # Panics
@@ -74,7 +78,10 @@ impl Memory {
     #[inline(always)]
     fn place<T>(&self, offset: usize, len: usize) -> *mut T {
         let end = len.checked_mul(size_of::<T>()).and_then(|size| size.checked_add(offset));
-        assert!(end.is_some_and(|end| end <= self.len) && offset.is_multiple_of(align_of::<T>()));
+        assert!(
+            end.is_some_and(|end| end <= self.len.max(LEAST_LEN))
+                && offset.is_multiple_of(align_of::<T>())
+        );
         core::ptr::with_exposed_provenance_mut(self.start + offset)
     }
 
@@ -103,6 +110,6 @@ impl Memory {
     }
 }
 
-fn addressable(len: u64) -> io::Result<usize> {
-    usize::try_from(len).map_err(|_| io::ErrorKind::FileTooLarge.into())
+fn mapped_len(len: u64) -> io::Result<usize> {
+    Ok(usize::try_from(len).map_err(|_| io::ErrorKind::FileTooLarge)?.max(LEAST_LEN))
 }

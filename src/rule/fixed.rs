@@ -5,7 +5,7 @@ use crate::denied::{Denied, Reason};
 use crate::time::Timestamp;
 
 /// The count of one window, and when that window closes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Tally {
     pub(crate) closes: u64,
     pub(crate) used: u64,

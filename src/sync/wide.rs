@@ -58,7 +58,25 @@ fn half<const BYTE: usize>(word: &AtomicU128) -> u64 {
 #[inline]
 pub(crate) fn replace_wide(word: &AtomicU128, before: u128, after: u128) -> bool {
     #[cfg(all(target_arch = "x86_64", target_pointer_width = "64", not(any(miri, penstock_loom))))]
-    if AtomicU128::is_lock_free() {
+    {
+        use core::sync::atomic::AtomicBool;
+
+        /// Set once a call has found the instruction. Relaxed: it publishes no other memory.
+        static IS_LOCK_FREE: AtomicBool = AtomicBool::new(false);
+
+        /// Out of line, so that no caller keeps registers free for it.
+        #[cold]
+        #[inline(never)]
+        fn detect_and_replace(word: &AtomicU128, before: u128, after: u128) -> bool {
+            if AtomicU128::is_lock_free() {
+                IS_LOCK_FREE.store(true, Ordering::Relaxed);
+            }
+            replace_portably(word, before, after)
+        }
+
+        if !cfg!(target_feature = "cmpxchg16b") && !IS_LOCK_FREE.load(Ordering::Relaxed) {
+            return detect_and_replace(word, before, after);
+        }
         let swapped: u8;
         // SAFETY: `word` is aligned, and is lock-free only where the CPU has this instruction, which
         // all other writes to it then use too. The compiler reserves rbx, so it is put back.
@@ -73,6 +91,12 @@ pub(crate) fn replace_wide(word: &AtomicU128, before: u128, after: u128) -> bool
         }
         return swapped != 0;
     }
+    #[allow(unreachable_code)]
+    replace_portably(word, before, after)
+}
+
+#[inline]
+fn replace_portably(word: &AtomicU128, before: u128, after: u128) -> bool {
     word.compare_exchange(before, after, Ordering::Release, Ordering::Relaxed).is_ok()
 }
 

@@ -180,6 +180,15 @@ fn a_change_with_a_stale_time_cuts_no_window_short() {
 }
 
 #[test]
+fn a_correction_that_changes_nothing_lets_the_last_take_be_undone() {
+    let limit = HostLimiter::in_process(Rule::aligned_window(window(5, 60), T0)).unwrap();
+    let receipt = limit.take_at(2, 0, at_secs(1)).unwrap();
+    limit.adopt_used_at(1, at_secs(2));
+    assert!(limit.undo(receipt));
+    assert_eq!(flood(&limit, at_secs(2)), 5);
+}
+
+#[test]
 fn a_sliding_window_grows_only_into_its_room() {
     let (folder, sliding) = (Folder::new(), |limit| Rule::sliding_window(window(limit, 1)));
     let limit = HostLimiter::open(folder.file("limit"), sliding(10)).unwrap();

@@ -269,12 +269,18 @@ impl<R: Rules> Bucket<'_, R> {
     /// Out of line: around a loop, the rule does not fit in the registers.
     #[cold]
     #[inline(never)]
-    fn take_slowly(self, n: u64, keep: u64, now: Timestamp, lost: bool) -> Result<Receipt, Denied> {
+    fn take_slowly(
+        self,
+        n: u64,
+        keep: u64,
+        now: Timestamp,
+        lost: bool,
+    ) -> Result<Change<u128>, Denied> {
         let mut backoff = Backoff::new();
         if lost {
             backoff.pause();
         }
-        self.update(now, backoff, |seen| self.decide(seen, n, keep, now)).map(Receipt::wide)
+        self.update(now, backoff, |seen| self.decide(seen, n, keep, now))
     }
 
     /// Applies a correction of `n` permits. One stamped before the last change counts at the change.
@@ -300,14 +306,15 @@ impl<R: Rules> Protocol for Bucket<'_, R> {
 
     #[inline(always)]
     fn take(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        let Some((word, origin, rule)) = self.quick_snapshot(now) else {
-            return self.take_slowly(n, keep, now, false);
-        };
-        let state = rule.take(word.state, n, keep, now)?;
-        match self.commit(word, state, now, origin) {
-            Some(change) => Ok(Receipt::wide(change)),
-            None => self.take_slowly(n, keep, now, true),
+        let mut lost = false;
+        if let Some((word, origin, rule)) = self.quick_snapshot(now) {
+            let state = rule.take(word.state, n, keep, now)?;
+            if let Some(change) = self.commit(word, state, now, origin) {
+                return Ok(Receipt::wide(change));
+            }
+            lost = true;
         }
+        self.take_slowly(n, keep, now, lost).map(Receipt::wide)
     }
 
     #[inline]

@@ -41,7 +41,7 @@ impl<C: Clock> ChangingWindow<C> {
         self.protocol().reset(now);
     }
 
-    fn protocol(&self) -> Fixed<'_, impl Fn() -> Terms, Stamped<'_>> {
+    fn protocol(&self) -> Fixed<'_, impl Fn() -> Terms + Copy, Stamped<'_>> {
         let terms = || {
             let [limit, period, edge] = self.terms.read();
             Terms {

@@ -153,7 +153,7 @@ impl<C: Clock> FixedWindow<C> {
 
     /// [`realign`](FixedWindow::realign) at `now`, which should be no earlier than any grant.
     pub fn realign_at(&self, boundary: Timestamp, now: Timestamp) {
-        self.protocol().change(now, |counter, period| counter.realign(boundary, now, period));
+        self.protocol().change(now, |counter, period| Some(counter.realign(boundary, now, period)));
     }
 
     /// A refund that tells whether it made room.
@@ -167,7 +167,7 @@ impl<C: Clock> FixedWindow<C> {
     }
 
     #[inline]
-    fn protocol(&self) -> Fixed<'_, impl Fn() -> Terms, Closing> {
+    fn protocol(&self) -> Fixed<'_, impl Fn() -> Terms + Copy, Closing> {
         let terms = || Terms::of(self.window());
         Fixed { counter: &self.counter, form: Closing, pause: &self.pause, terms }
     }

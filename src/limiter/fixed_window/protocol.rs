@@ -9,10 +9,11 @@ use crate::limiter::pause::Pause;
 use crate::limiter::protocol::{Protocol, Terms};
 use crate::limiter::reservation::Undo;
 use crate::rule::{Counter, Tally, Usage, split};
-use crate::sync::{AtomicU128, Change, load_by_high, replace_wide, swap_until_won, update_wide};
+use crate::sync::{AtomicU128, Backoff, Change, load_by_high, replace_wide, update_wide};
 use crate::time::Timestamp;
 
 /// The protocol.
+#[derive(Clone, Copy)]
 pub(crate) struct Fixed<'a, T, F> {
     /// A [`Counter`], whose bits `form` sets out. The count is its low half.
     pub(crate) counter: &'a AtomicU128,
@@ -22,9 +23,9 @@ pub(crate) struct Fixed<'a, T, F> {
     pub(crate) terms: T,
 }
 
-impl<T: Fn() -> Terms, F: Form> Fixed<'_, T, F> {
+impl<T: Fn() -> Terms + Copy, F: Form> Fixed<'_, T, F> {
     pub(crate) fn reset(&self, now: Timestamp) {
-        self.change(now, |counter, period| counter.reset(now, period));
+        self.change(now, |counter, period| Some(counter.reset(now, period)));
     }
 
     /// A refund that tells whether it lowered the count.
@@ -58,25 +59,38 @@ impl<T: Fn() -> Terms, F: Form> Fixed<'_, T, F> {
         Ok(self.form.write(counter.with(tally), terms, word, now))
     }
 
-    fn correct(&self, now: Timestamp, step: impl Fn(Counter, u64) -> Tally) -> Change<u128> {
-        self.change(now, |counter, period| counter.with(step(counter, period)))
+    /// After a lost race. Out of line: around a loop, the terms do not fit in the registers.
+    #[cold]
+    #[inline(never)]
+    fn take_again(self, n: u64, keep: u64, now: Timestamp) -> Result<Change<u128>, Denied> {
+        Backoff::new().pause();
+        update_wide(self.counter, |word| self.decide(word, n, keep, now))
     }
 
-    /// Applies `step` to the counter and the period, for a call at `now`.
+    /// One that changes nothing keeps the word's bits too, so the last take can still be undone.
+    fn correct(&self, now: Timestamp, step: impl Fn(Counter, u64) -> Tally) -> Change<u128> {
+        self.change(now, |counter, period| {
+            let tally = step(counter, period);
+            (tally != counter.tally).then(|| counter.with(tally))
+        })
+    }
+
+    /// Applies `step` to the counter and the period, for a call at `now`. `None` keeps the word.
     pub(super) fn change(
         &self,
         now: Timestamp,
-        step: impl Fn(Counter, u64) -> Counter,
+        step: impl Fn(Counter, u64) -> Option<Counter>,
     ) -> Change<u128> {
         let Ok(change) = update_wide::<Infallible>(self.counter, |word| {
             let (counter, terms) = self.read(word);
-            Ok(self.form.write(step(counter, terms.period), terms, word, now))
+            let changed = step(counter, terms.period);
+            Ok(changed.map_or(word, |counter| self.form.write(counter, terms, word, now)))
         });
         change
     }
 }
 
-impl<T: Fn() -> Terms, F: Form> Protocol for Fixed<'_, T, F> {
+impl<T: Fn() -> Terms + Copy, F: Form> Protocol for Fixed<'_, T, F> {
     #[inline]
     fn pause(&self) -> &Pause {
         self.pause
@@ -84,11 +98,13 @@ impl<T: Fn() -> Terms, F: Form> Protocol for Fixed<'_, T, F> {
 
     #[inline(always)]
     fn take(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+        let before = self.load();
+        let after = self.decide(before, n, keep, now)?;
         // Release: see `load`.
-        let swap = |before, after| {
-            if replace_wide(self.counter, before, after) { Ok(before) } else { Err(self.load()) }
-        };
-        swap_until_won(self.load(), |word| self.decide(word, n, keep, now), swap).map(Receipt::wide)
+        if replace_wide(self.counter, before, after) {
+            return Ok(Receipt::wide(Change { before, after }));
+        }
+        self.take_again(n, keep, now).map(Receipt::wide)
     }
 
     #[inline]

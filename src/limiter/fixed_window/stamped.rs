@@ -13,7 +13,10 @@
 //! | edges | the stamp is | the window closes |
 //! | --- | --- | --- |
 //! | from the first call | when the window opened | one period later |
-//! | aligned | the latest time that has counted in it | at the first edge after that |
+//! | aligned | the latest time in it at which its count or the terms changed | at the first edge after that |
+//!
+//! An undo puts back the stamp from before its take. If the terms changed in between, the count that
+//! is left lasts until the first new edge after that stamp, which is no earlier than its last grant.
 
 use super::form::Form;
 use super::protocol::Fixed;
@@ -83,15 +86,15 @@ impl Form for Stamped<'_> {
     }
 }
 
-impl<T: Fn() -> Terms> Fixed<'_, T, Stamped<'_>> {
+impl<T: Fn() -> Terms + Copy> Fixed<'_, T, Stamped<'_>> {
     /// Has `publish` put new terms in force, with one write. For one setter at a time.
     ///
     /// First it stamps an aligned window with `now`, so that its count lasts until the first new
-    /// edge after the change. Under the old terms that changes no window's count or end, so the
-    /// setter may stop there for good.
+    /// edge after the change. Under the old terms that does what a call at `now` would do to open
+    /// its window, and counts nothing, so the setter may stop there for good.
     pub(crate) fn change_terms(&self, now: Timestamp, publish: impl FnOnce()) {
         if (self.terms)().boundary.is_some() {
-            self.change(now, |counter, period| counter.with(counter.open(now, period)));
+            self.change(now, |counter, period| Some(counter.with(counter.open(now, period))));
         }
         publish();
     }
