@@ -63,7 +63,11 @@ impl Group<'_> {
                 member.report(verdict.is_ok(), marks);
             }
         }
-        verdict.map_err(|denied| members[denied.member().unwrap_or(0)].policy.refusal(denied))
+        verdict.map_err(|denied| match members {
+            // Its limit can be a group too, and the refusal then names a member of that.
+            [only] => only.policy.refusal(denied),
+            _ => members[denied.member().unwrap_or(0)].policy.refusal(denied),
+        })
     }
 }
 

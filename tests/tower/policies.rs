@@ -39,6 +39,25 @@ async fn a_closure_runs_once_for_a_request_whether_it_is_served_or_refused() {
 }
 
 #[tokio::test]
+async fn a_policy_whose_limit_is_a_group_refuses_by_its_second_member() {
+    let layer = || {
+        RateLimitLayer::new(Policy::for_all_without_usage((
+            bucket(Quota::per_hour(5)),
+            bucket(ONE),
+        )))
+    };
+    for layer in [
+        layer(),
+        layer().exempt(|_| false),
+        layer().with_headers(Headers::XRateLimit),
+        layer().and(per_user(ONE)),
+        layer().and(per_user(ONE).exempt(|_| true)),
+    ] {
+        assert_eq!(statuses(&layer, ["ada", "bob"].map(user)).await, [200, 429], "{layer:?}");
+    }
+}
+
+#[tokio::test]
 async fn each_kind_of_table_limits_keys_apart() {
     let by_user = [
         per_user(ONE),
