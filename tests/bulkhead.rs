@@ -98,7 +98,7 @@ fn a_freed_place_goes_to_a_waiter_and_not_to_a_passer_by() {
 }
 
 #[test]
-fn a_timeout_ends_on_its_nanosecond_and_frees_the_waiters_seat() {
+fn a_timeout_ends_on_its_nanosecond_and_frees_the_waiters_place() {
     let clock = ManualClock::new();
     let door = Bulkhead::new(1).with_clock(&clock).with_max_waiters(2);
     thread::scope(|scope| {
@@ -117,7 +117,7 @@ fn a_timeout_ends_on_its_nanosecond_and_frees_the_waiters_seat() {
 }
 
 #[test]
-fn a_panic_while_waiting_frees_the_waiters_seat() {
+fn a_panic_while_waiting_frees_the_waiters_place() {
     struct Broken;
 
     impl Clock for Broken {

@@ -1,4 +1,4 @@
-//! Lease slots: the stripes behind `&Sharded`, and the seats that `Local` handles pass on.
+//! Lease slots: the stripes behind `&Sharded`, and the slots that `Local` handles pass on.
 //!
 //! Under loom, one shard has one shared stripe, and two shards add one that a thread can own.
 
@@ -29,7 +29,7 @@ fn granted<E>(verdict: Result<(), E>, now: Timestamp, n: u64) -> Grants {
     verdict.map_or(vec![], |()| vec![(now, n)])
 }
 
-fn take_seated(limit: &Sharded<BareClock>, now: Timestamp, n: u64) -> Grants {
+fn take_by_handle(limit: &Sharded<BareClock>, now: Timestamp, n: u64) -> Grants {
     granted(limit.local().try_acquire_at(n, now), now, n)
 }
 
@@ -168,7 +168,7 @@ fn an_undo_hides_no_spend_from_a_suspended_draw() {
     });
 }
 
-/// Two seats, two shared stripes and one to own.
+/// Two slots for handles, two shared stripes and one to own.
 fn with_an_owned_stripe() -> Sharded<BareClock> {
     let limit = Sharded::new(quota(1, 80), 2).with_clock(BareClock::default());
     assert_eq!(limit.max_request(), 80 - 5 * LEASE);
@@ -203,10 +203,10 @@ fn an_undo_from_another_thread_is_not_lost_in_an_owned_stripe() {
 }
 
 #[test]
-fn one_seat_serves_one_handle_at_a_time() {
+fn one_slot_serves_one_handle_at_a_time() {
     model(3, || {
-        let seated = |(limit, _): &Limiter| take_seated(limit, T0, 1);
-        let ((limit, _), grants) = race(limiter(), [seated, seated]);
+        let by_handle = |(limit, _): &Limiter| take_by_handle(limit, T0, 1);
+        let ((limit, _), grants) = race(limiter(), [by_handle, by_handle]);
         let mut handle = limit.local();
         let rest = (0..SHARED).filter(|_| handle.try_acquire_at(1, T0).is_ok()).count() as u64;
         assert_eq!(total(&grants.concat()) + rest + total(&drain(&limit, T0)), SHARED);
@@ -214,9 +214,9 @@ fn one_seat_serves_one_handle_at_a_time() {
 }
 
 #[test]
-fn a_seat_passes_on_the_time_of_its_last_spend() {
+fn a_slot_passes_on_the_time_of_its_last_spend() {
     let spends: [fn(&Limiter) -> Grants; 2] = [
-        |(limit, _)| take_seated(limit, LATE, LEASE),
+        |(limit, _)| take_by_handle(limit, LATE, LEASE),
         |(limit, clock)| {
             let mut handle = limit.local();
             // The first spend is what lets the second skip the clock.
@@ -229,11 +229,11 @@ fn a_seat_passes_on_the_time_of_its_last_spend() {
         model(3, move || {
             let limiter = limiter();
             limiter.0.local().try_acquire(1).unwrap();
-            // A handle without the seat turns to the stripe. Set ahead, that serves nobody.
+            // A handle without the slot turns to the stripe. Set ahead, that serves nobody.
             limiter.0.try_acquire_at(1, T0).unwrap();
             limiter.0.try_acquire_at(LEASE, at_secs(1_000)).unwrap();
             let ((limit, _), grants) =
-                race(limiter, [spend, |(limit, _)| take_seated(limit, T0, 3)]);
+                race(limiter, [spend, |(limit, _)| take_by_handle(limit, T0, 3)]);
             let mut handle = limit.local();
             let rest =
                 (0..=SHARED + LEASE).flat_map(|_| granted(handle.try_acquire_at(1, LATE), LATE, 1));

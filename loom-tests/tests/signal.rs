@@ -94,7 +94,7 @@ fn one_change_wakes_every_waiter() {
 }
 
 #[test]
-fn a_listener_that_leaves_does_not_clear_the_next_ones_seat() {
+fn a_listener_that_leaves_does_not_clear_the_next_ones_slot() {
     let leave = |watched: &Watched| drop(watched.signal.listen(Waker::noop()));
     assert_all_wake(2, [leave, |watched| watched.listen_until(1), Watched::raise]);
 }

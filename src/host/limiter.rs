@@ -220,6 +220,9 @@ impl<C: Clock> HostLimiter<C> {
     /// fixed or aligned window takes them back unless a later window has opened. A bucket keeps no
     /// grants apart, and takes them as a [refund](crate::Settle::refund_at) at `granted`.
     ///
+    /// Give back no grant from before a change of a window's period or edges. It would be judged by
+    /// the new ones, and could lower a count that it was never part of.
+    ///
     /// ```
     /// use penstock::host::HostLimiter;
     /// use penstock::{Limit, Rule, Window};

@@ -2,6 +2,9 @@ use crate::time::Timestamp;
 
 /// What a queue or an async wait tells a limit about its caller, in
 /// [`Limit::take_waited_at`](crate::Limit::take_waited_at). A wrapper passes it on as it is.
+///
+/// A group of your own should keep that method's default, and call its members'
+/// [`take_at`](crate::Limit::take_at): only that is sure to give a receipt that can be undone.
 #[derive(Clone, Copy, Debug)]
 pub struct Waited {
     /// When the caller would have come had its timer been on time. Never after the call's time.

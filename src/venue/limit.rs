@@ -194,6 +194,7 @@ impl<C: Clock> VenueLimit<C> {
     /// It tells whether that lowered the count. A grant that has expired makes no room. A bucket,
     /// unlike a `HostLimiter`'s, takes nothing back and answers `false`: the venue's may have been
     /// full when it gave the credit, and then the credit was lost.
+    /// Give back no grant from before a change of the rule's period or edges.
     ///
     /// ```
     /// use std::time::Duration;

@@ -31,12 +31,12 @@ fn a_stale_call_gets_none_of_the_refill_of_a_tables_first_quota() {
 }
 
 #[test]
-fn only_an_evicting_handle_seats_newcomers_in_a_full_table() {
+fn only_an_evicting_handle_admits_newcomers_in_a_full_table() {
     let table = HostTable::in_process(&[Quota::per_hour(3)], 1).unwrap();
-    let seated = |table: &HostTable| {
+    let admitted = |table: &HostTable| {
         (0..100u8).filter(|&key| table.try_acquire_at(&[key], 0, 1, UNIX).is_ok()).count()
     };
-    assert_eq!([seated(&table), seated(&table.evicting())], [16, 100]);
+    assert_eq!([admitted(&table), admitted(&table.evicting())], [16, 100]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn used(table: &HostTable, key: &[u8]) -> u64 {
     table.key(key, 0).usage_at(UNIX).used()
 }
 
-/// Seats new keys until the table is full, long after every earlier one is paid off.
+/// Inserts new keys until the table is full, long after every earlier one is paid off.
 fn room(table: &HostTable) -> usize {
     let later = UNIX + YEAR;
     (0..12 * table.capacity().max(16))
