@@ -16,7 +16,7 @@ in_both_modes!(
 
 fn racing_threads_share_exactly_the_burst(mode: Mode) {
     let server = Server::start();
-    let connect = || mode.connect(&server.url(), stock_of(500), patient().with_max_connections(3));
+    let connect = || mode.connect(&server.url(), no_refill(500), patient().with_max_connections(3));
     let limiters = [connect().unwrap(), connect().unwrap()];
     let take = |limiter: &Limiter| match limiter.try_acquire("k", 1) {
         Ok(()) => 1,
@@ -39,7 +39,7 @@ fn racing_threads_share_exactly_the_burst(mode: Mode) {
 
 fn a_decision_is_one_command(mode: Mode) {
     let server = Server::start();
-    let limiter = mode.connect(&server.url(), stock_of(10), patient()).unwrap();
+    let limiter = mode.connect(&server.url(), no_refill(10), patient()).unwrap();
     limiter.try_acquire("k", 1).unwrap();
     server.run::<()>("CONFIG RESETSTAT");
     assert_eq!((0..20).filter(|_| limiter.try_acquire("k", 1).is_ok()).count(), 9);
@@ -51,7 +51,7 @@ fn a_decision_is_one_command(mode: Mode) {
 fn bookings_from_two_machines_form_one_line(mode: Mode) {
     let server = Server::start();
     let hours = |n: u64| Duration::from_secs(n * 3_600);
-    let nodes = [(); 2].map(|()| mode.connect(&server.url(), stock_of(1), patient()).unwrap());
+    let nodes = [(); 2].map(|()| mode.connect(&server.url(), no_refill(1), patient()).unwrap());
     for place in 0..4 {
         let delay = nodes[place as usize % 2].reserve("k", 1, hours(3)).unwrap();
         assert!(delay <= hours(place) && hours(place) - delay < Duration::from_secs(60));
@@ -68,7 +68,7 @@ fn limiters_and_their_futures_move_between_threads() {
     let server = Server::start();
     let url = server.url();
     let tasks = RUNTIME.spawn(async move {
-        let limiter = AsyncRedisLimiter::connect_with(&url, "test", stock_of(300), patient());
+        let limiter = AsyncRedisLimiter::connect_with(&url, "test", no_refill(300), patient());
         let limiter = limiter.await.unwrap();
         let take = |limiter: AsyncRedisLimiter| async move { limiter.try_acquire("k", 1).await };
         (0..1_000).map(|_| tokio::spawn(take(limiter.clone()))).collect::<Vec<_>>()
@@ -110,7 +110,7 @@ fn the_wait_is_exact_to_the_microsecond() {
 fn only_the_servers_clock_counts() {
     // The stage's clock is decades from this machine's, and stands still unless it is set.
     let stage = Stage::new();
-    let (one, other) = (stage.limiter(stock_of(2)), stage.limiter(stock_of(2)));
+    let (one, other) = (stage.limiter(no_refill(2)), stage.limiter(no_refill(2)));
     assert_eq!(stage.flood(&one, 0, 3), 2);
     assert_eq!(wait(other.try_acquire("k", 1)), 3_600 * SECOND);
     assert_eq!(stage.flood(&other, 3_600 * SECOND, 3), 1);
@@ -250,7 +250,7 @@ fn a_key_refills_at_the_old_rate_until_its_first_grant_at_a_slower_one() {
 #[test]
 fn a_node_with_a_tiny_quota_does_not_block_the_key() {
     let stage = Stage::new();
-    let (huge, tiny) = (Quota::per_second(1_000_000_000_000), stock_of(1));
+    let (huge, tiny) = (Quota::per_second(1_000_000_000_000), no_refill(1));
     let (old, new) = (stage.limiter(huge), stage.limiter(tiny));
     old.try_acquire("k", huge.burst()).unwrap();
     let told = wait(new.reserve("k", 1, Duration::MAX));

@@ -58,7 +58,7 @@ fn keys_spread_over_the_nodes_and_go_straight_to_them(mode: Mode) {
     let nodes = cluster(0);
     let one = window(1, 3_600 * SECOND);
     let keys = || (0..40).map(|n| format!("{{same}}:{n}"));
-    for rule in [stock_of(1).into(), Rule::fixed_window(one), Rule::sliding_window(one)] {
+    for rule in [no_refill(1).into(), Rule::fixed_window(one), Rule::sliding_window(one)] {
         let [a, b] = [0, 2].map(|seed| mode.connect(&nodes[seed].url(), rule, patient()).unwrap());
         for key in keys() {
             a.try_acquire(&key, 1).unwrap();
@@ -68,14 +68,14 @@ fn keys_spread_over_the_nodes_and_go_straight_to_them(mode: Mode) {
     assert!(nodes.iter().all(|node| node.run::<u64>("DBSIZE") > 20));
     assert_eq!(redirects(&nodes), 0);
 
-    let lazy = mode.connect(&nodes[1].url(), stock_of(1), patient().with_lazy_connect()).unwrap();
+    let lazy = mode.connect(&nodes[1].url(), no_refill(1), patient().with_lazy_connect()).unwrap();
     assert!(keys().all(|key| kind(lazy.try_acquire(&key, 1)) == ErrorKind::Limited));
     assert!(redirects(&nodes) <= 1, "the first call teaches the whole map");
 }
 
 fn a_budget_survives_the_move_of_its_slot(mode: Mode) {
     let nodes = cluster(0);
-    let limiter = mode.connect(&nodes[2].url(), stock_of(4), patient()).unwrap();
+    let limiter = mode.connect(&nodes[2].url(), no_refill(4), patient()).unwrap();
     let (from, to, key) = (&nodes[0], &nodes[1], key_on(&nodes, 0));
     let slot = slot(from, &key);
     limiter.try_acquire(&key, 1).unwrap();
@@ -107,7 +107,7 @@ fn a_lazy_limiter_that_was_never_redirected_follows_a_failover(mode: Mode) {
 fn replicated(mode: Mode, options: Options) -> (Vec<Server>, Limiter, String) {
     let nodes = cluster(1);
     nodes[3].run::<()>(&format!("CLUSTER REPLICATE {}", id(&nodes[0])));
-    let limiter = mode.connect(&nodes[0].url(), stock_of(3), options).unwrap();
+    let limiter = mode.connect(&nodes[0].url(), no_refill(3), options).unwrap();
     let key = key_on(&nodes, 0);
     limiter.try_acquire(&key, 2).unwrap();
     eventually("the replica has the key", || nodes[3].count("db0:keys=") == 1);
@@ -127,7 +127,7 @@ fn assert_follows_a_failover(mode: Mode, options: Options) {
 fn a_frozen_node_fails_only_its_own_keys(mode: Mode) {
     let nodes = cluster(0);
     let options = Options::new().with_timeout(millis(400)).with_lazy_connect();
-    let limiter = mode.connect(&nodes[0].url(), stock_of(10), options).unwrap();
+    let limiter = mode.connect(&nodes[0].url(), no_refill(10), options).unwrap();
     let (frozen, healthy) = (key_on(&nodes, 1), key_on(&nodes, 2));
     for key in [&frozen, &healthy] {
         eventually("it is connected", || limiter.try_acquire(key, 1).is_ok());
@@ -158,7 +158,7 @@ fn callers_that_cancel_early_follow_a_failover_from_a_frozen_primary() {
 
 fn a_node_that_has_left_the_cluster_is_left_too(mode: Mode) {
     let nodes = cluster(0);
-    let limiter = mode.connect(&nodes[0].url(), stock_of(1), patient()).unwrap();
+    let limiter = mode.connect(&nodes[0].url(), no_refill(1), patient()).unwrap();
     let key = key_on(&nodes, 0);
     let hand_over = format!("CLUSTER SETSLOT {} NODE {}", slot(&nodes[0], &key), id(&nodes[1]));
     nodes[1].run::<()>("CLUSTER BUMPEPOCH");

@@ -114,13 +114,24 @@ fn a_node_with_another_rate_keeps_a_pause() {
 #[test]
 fn a_slower_node_that_refunds_or_pauses_does_not_block_the_key() {
     let stage = Stage::new();
-    let (huge, tiny) = (Quota::per_second(1_000_000_000_000), stock_of(1));
+    let (huge, tiny) = (Quota::per_second(1_000_000_000_000), no_refill(1));
     let (old, new) = (stage.limiter(huge), stage.limiter(tiny));
     old.try_acquire("k", huge.burst()).unwrap();
     assert!(new.usage("k").unwrap().reset_after() <= millis(1_001));
     new.refund("k", 1).unwrap();
     new.pause_until("k", moment(1)).unwrap();
     assert_eq!(stage.flood(&new, HOUR + 2 * SECOND, 3), 1);
+}
+
+#[test]
+fn a_slower_nodes_refund_of_a_key_that_is_full_but_has_not_expired_succeeds() {
+    let stage = Stage::new();
+    let [fast, slow] =
+        [1_000_000, 100_000].map(|rate| stage.limiter(Quota::per_second(rate).with_burst(2)));
+    fast.try_acquire("k", 1).unwrap();
+    stage.set(500);
+    slow.refund("k", 1).unwrap();
+    assert_eq!(stage.flood(&slow, 500, 9), 2);
 }
 
 /// A gap, which call to make, and its size.

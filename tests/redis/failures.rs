@@ -28,7 +28,7 @@ const IN_TIME: Duration = millis(1_500);
 /// A limiter with a short timeout, connected, and with its script loaded.
 fn hasty(mode: Mode, url: &str, burst: u64, options: Options) -> Limiter {
     let limiter = mode
-        .connect(url, stock_of(burst), options.with_timeout(TIMEOUT).with_lazy_connect())
+        .connect(url, no_refill(burst), options.with_timeout(TIMEOUT).with_lazy_connect())
         .unwrap();
     eventually("it is connected", || limiter.try_acquire("warm", 1).is_ok());
     limiter
@@ -42,9 +42,9 @@ fn in_time<T>(call: impl FnOnce() -> T) -> T {
     outcome
 }
 
-/// The permits that a key of `stock_of(burst)` has left.
+/// The permits that a key of `no_refill(burst)` has left.
 fn drain(server: &Server, key: &str, burst: u64) -> usize {
-    let limiter = Mode::Blocking.connect(&server.url(), stock_of(burst), patient()).unwrap();
+    let limiter = Mode::Blocking.connect(&server.url(), no_refill(burst), patient()).unwrap();
     (0..burst).filter(|_| limiter.try_acquire(key, 1).is_ok()).count()
 }
 
@@ -99,7 +99,7 @@ fn a_handshake_slower_than_the_timeout_still_ends_in_a_connection(mode: Mode) {
 
 fn the_next_call_works_after_a_flush_a_hang_up_or_a_restart(mode: Mode) {
     let mut server = Server::start();
-    let limiter = mode.connect(&server.url(), stock_of(3), patient()).unwrap();
+    let limiter = mode.connect(&server.url(), no_refill(3), patient()).unwrap();
     limiter.try_acquire("k", 1).unwrap();
     server.run::<()>("SCRIPT FLUSH");
     limiter.try_acquire("k", 1).unwrap();
@@ -125,7 +125,7 @@ fn calls_on_a_frozen_server_end_in_time_and_leave_no_backlog(mode: Mode) {
     };
     thread::scope(|scope| (0..12).for_each(|_| drop(scope.spawn(|| (0..4).for_each(|_| call())))));
     assert!(!limiter.health().is_up());
-    assert!(in_time(|| mode.connect(&server.url(), stock_of(1), Options::new())).is_err());
+    assert!(in_time(|| mode.connect(&server.url(), no_refill(1), Options::new())).is_err());
 
     server.thaw();
     eventually("it recovers", || limiter.try_acquire("other", 1).is_ok());
@@ -138,7 +138,8 @@ fn calls_on_a_frozen_server_end_in_time_and_leave_no_backlog(mode: Mode) {
 fn one_caller_at_a_time_waits_for_a_server_that_is_down(mode: Mode) {
     let mut server = Server::start();
     server.kill();
-    let limiter = mode.connect(&server.url(), stock_of(10), patient().with_lazy_connect()).unwrap();
+    let limiter =
+        mode.connect(&server.url(), no_refill(10), patient().with_lazy_connect()).unwrap();
     limiter.try_acquire("k", 1).unwrap_err();
     server.revive();
     server.freeze();
@@ -182,9 +183,9 @@ fn restarts_under_load_cost_at_most_a_burst_each(mode: Mode) {
 
 fn each_policy_applies_while_the_server_is_gone(mode: Mode) {
     let mut server = Server::start();
-    let local = OnFailure::Local { quota: stock_of(2), capacity: 100 };
+    let local = OnFailure::Local { quota: no_refill(2), capacity: 100 };
     let limiters = [OnFailure::default(), OnFailure::Allow, local].map(|policy| {
-        mode.connect(&server.url(), stock_of(5), patient().with_failure_policy(policy))
+        mode.connect(&server.url(), no_refill(5), patient().with_failure_policy(policy))
     });
     let limiters = limiters.map(Result::unwrap);
     let flood = |key| {
@@ -212,8 +213,8 @@ fn each_policy_applies_while_the_server_is_gone(mode: Mode) {
 fn connecting_fails_unless_it_is_lazy(mode: Mode) {
     let mut server = Server::start();
     server.kill();
-    assert_eq!(kind(mode.connect(&server.url(), stock_of(1), patient())), ErrorKind::Unavailable);
-    let limiter = mode.connect(&server.url(), stock_of(1), patient().with_lazy_connect()).unwrap();
+    assert_eq!(kind(mode.connect(&server.url(), no_refill(1), patient())), ErrorKind::Unavailable);
+    let limiter = mode.connect(&server.url(), no_refill(1), patient().with_lazy_connect()).unwrap();
     assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Unavailable);
     server.revive();
     limiter.try_acquire("k", 1).unwrap();
@@ -221,7 +222,7 @@ fn connecting_fails_unless_it_is_lazy(mode: Mode) {
 
 fn a_replica_or_a_full_server_is_unavailable(mode: Mode) {
     let (server, primary) = (Server::start(), Server::start());
-    let limiter = mode.connect(&server.url(), stock_of(1), patient()).unwrap();
+    let limiter = mode.connect(&server.url(), no_refill(1), patient()).unwrap();
     let demote = format!("REPLICAOF 127.0.0.1 {}", primary.port);
     for (key, harm, cure) in [
         ("OOM", "CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
@@ -242,7 +243,7 @@ fn a_cancelled_call_does_not_give_its_reply_to_the_next() {
     let relay = Relay::to(&server);
     RUNTIME.block_on(async {
         let url = relay.url();
-        let limiter = AsyncRedisLimiter::connect_with(&url, "test", stock_of(1), patient());
+        let limiter = AsyncRedisLimiter::connect_with(&url, "test", no_refill(1), patient());
         let limiter = limiter.await.unwrap();
         limiter.try_acquire("spent", 1).await.unwrap();
         relay.set(Replies::Delayed(millis(400)));
@@ -255,7 +256,7 @@ fn a_cancelled_call_does_not_give_its_reply_to_the_next() {
 fn an_async_limiter_outlives_the_runtime_that_made_it() {
     let server = Server::start();
     let (url, first) = (server.url(), tokio::runtime::Runtime::new().unwrap());
-    let limiter = AsyncRedisLimiter::connect_with(&url, "test", stock_of(1), patient());
+    let limiter = AsyncRedisLimiter::connect_with(&url, "test", no_refill(1), patient());
     let limiter = first.block_on(limiter).unwrap();
     drop(first);
     RUNTIME.block_on(limiter.try_acquire("k", 1)).unwrap();

@@ -51,7 +51,7 @@ fn fork<T>(value: T, child: impl FnOnce(T), parent: impl FnOnce(&T)) -> T {
 #[test]
 fn neither_side_of_a_fork_reads_the_others_replies() {
     alone(|url| {
-        let limiter = RedisLimiter::connect_with(url, "test", stock_of(1_000), patient()).unwrap();
+        let limiter = RedisLimiter::connect_with(url, "test", no_refill(1_000), patient()).unwrap();
         limiter.try_acquire("spent", 1_000).unwrap();
         let refused = |limiter: &RedisLimiter| {
             (0..300).for_each(|_| {
@@ -75,7 +75,7 @@ fn an_async_limiter_works_on_a_runtime_of_the_childs_own() {
     alone(|url| {
         let runtime = || Builder::new_current_thread().enable_all().build().unwrap();
         let parents = runtime();
-        let limiter = AsyncRedisLimiter::connect_with(url, "test", stock_of(1_000), patient());
+        let limiter = AsyncRedisLimiter::connect_with(url, "test", no_refill(1_000), patient());
         let limiter = parents.block_on(limiter).unwrap();
         let granted = async |limiter: &AsyncRedisLimiter| {
             for _ in 0..200 {
@@ -92,7 +92,7 @@ fn an_async_limiter_works_on_a_runtime_of_the_childs_own() {
 #[test]
 fn a_child_neither_spends_nor_waits_for_its_parents_lease() {
     alone(|url| {
-        let limiter = RedisLimiter::connect_with(url, "test", stock_of(100), patient()).unwrap();
+        let limiter = RedisLimiter::connect_with(url, "test", no_refill(100), patient()).unwrap();
         let inherited = limiter.lease("k", 10, LONG).unwrap();
         let child = |inherited: Leased| {
             let denied = inherited.acquire_blocking(1).unwrap_err();

@@ -47,7 +47,7 @@ fn options_and_names_out_of_range_are_refused() {
         (Options::new().with_root_certificates("text"), "rediss://"),
         (
             Options::new()
-                .with_failure_policy(OnFailure::Local { quota: stock_of(1), capacity: 0 }),
+                .with_failure_policy(OnFailure::Local { quota: no_refill(1), capacity: 0 }),
             "capacity",
         ),
     ] {
@@ -61,7 +61,7 @@ fn options_and_names_out_of_range_are_refused() {
 fn a_key_that_is_too_long_is_refused_under_any_policy() {
     let server = Server::start();
     let options = patient().with_failure_policy(OnFailure::Allow);
-    let limiter = RedisLimiter::connect_with(&server.url(), "test", stock_of(1), options).unwrap();
+    let limiter = RedisLimiter::connect_with(&server.url(), "test", no_refill(1), options).unwrap();
     limiter.try_acquire(&":".repeat(1_024), 1).unwrap();
     assert_invalid(limiter.try_acquire(&":".repeat(1_025), 1), "key's length in bytes is 1025");
 }

@@ -32,7 +32,7 @@ fn fixture_limiters(stage: &Stage) -> [RedisLimiter; 3] {
 fn each_rule() -> [(&'static str, Rule); 3] {
     let one = window(1, 3_600 * SECOND);
     let (fixed, sliding) = (Rule::fixed_window(one), Rule::sliding_window(one));
-    [("bucket", stock_of(1).into()), ("fixed", fixed), ("sliding", sliding)]
+    [("bucket", no_refill(1).into()), ("fixed", fixed), ("sliding", sliding)]
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn distinct_names_and_keys_never_share_a_budget() {
         "%00", "\r\n", "é", "e\u{301}", "'\"]]", "*",
     ];
     for name in texts {
-        let limiter = RedisLimiter::connect_with(&server.url(), name, stock_of(1), patient());
+        let limiter = RedisLimiter::connect_with(&server.url(), name, no_refill(1), patient());
         let limiter = limiter.unwrap();
         for key in texts.into_iter().chain([""]) {
             assert!(limiter.try_acquire(key, 1).is_ok(), "{name:?} {key:?}");

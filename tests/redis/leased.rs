@@ -24,7 +24,7 @@ fn reason(limit: &Leased) -> Option<Reason> {
 #[test]
 fn calls_are_answered_while_the_server_is_frozen() {
     let server = Server::start();
-    let limit = connect(&server, stock_of(1_000), patient()).lease("k", 40, LONG).unwrap();
+    let limit = connect(&server, no_refill(1_000), patient()).lease("k", 40, LONG).unwrap();
     server.freeze();
     assert_eq!(limit.available(), 40);
     limit.try_acquire(0).unwrap();
@@ -46,7 +46,7 @@ fn calls_are_answered_while_the_server_is_frozen() {
 #[test]
 fn every_drawn_permit_is_granted_once() {
     let server = Server::start();
-    let limiter = connect(&server, stock_of(700), patient());
+    let limiter = connect(&server, no_refill(700), patient());
     let limit = limiter.lease("k", 7, LONG).unwrap();
     // Sizes that do not divide the batch, so that requests span two leases.
     thread::scope(|scope| {
@@ -65,7 +65,7 @@ fn every_drawn_permit_is_granted_once() {
 #[test]
 fn an_idle_lease_holds_one_batch_and_a_busy_one_at_most_two() {
     let server = Server::start();
-    let limiter = connect(&server, stock_of(100), patient());
+    let limiter = connect(&server, no_refill(100), patient());
     let _idle = limiter.lease("k", 10, LONG).unwrap();
     let busy = limiter.lease("k", 10, LONG).unwrap();
     busy.try_acquire(1).unwrap();
@@ -77,7 +77,7 @@ fn an_idle_lease_holds_one_batch_and_a_busy_one_at_most_two() {
 #[test]
 fn a_lease_expires_and_a_stopped_one_draws_no_more() {
     let server = Server::start();
-    let limit = connect(&server, stock_of(100), patient()).lease("k", 10, LONG).unwrap();
+    let limit = connect(&server, no_refill(100), patient()).lease("k", 10, LONG).unwrap();
     let expired = Timestamp::now() + LONG;
     limit.stop();
     limit.stop();
@@ -157,7 +157,7 @@ fn a_lease_does_not_poll_a_key_that_a_faster_node_has_emptied() {
     let server = Server::start();
     connect(&server, Quota::per_hour(1_000), patient()).try_acquire("k", 1_000).unwrap();
     // At this rate the debt outlasts the lifetime. The wait that is named, an hour, does not.
-    let limit = connect(&server, stock_of(10), patient()).lease("k", 1, LONG).unwrap();
+    let limit = connect(&server, no_refill(10), patient()).lease("k", 1, LONG).unwrap();
     thread::sleep(millis(200));
     assert_eq!(reason(&limit), Some(Reason::Exhausted));
     assert_eq!(server.count("cmdstat_evalsha:calls="), 2);
@@ -167,11 +167,11 @@ fn a_lease_does_not_poll_a_key_that_a_faster_node_has_emptied() {
 fn each_policy_applies_until_the_server_is_back() {
     let mut server = Server::start();
     server.kill();
-    let local = OnFailure::Local { quota: stock_of(3), capacity: 1 };
+    let local = OnFailure::Local { quota: no_refill(3), capacity: 1 };
     let limits = [OnFailure::Refuse, OnFailure::Allow, local].map(|policy| {
         let limiter = connect(
             &server,
-            stock_of(10),
+            no_refill(10),
             patient().with_failure_policy(policy).with_lazy_connect(),
         );
         limiter.lease(&format!("{policy:?}"), 10, LONG).unwrap()
@@ -194,7 +194,7 @@ fn each_policy_applies_until_the_server_is_back() {
 #[test]
 fn a_foreign_value_is_never_allowed_through() {
     let server = Server::start();
-    let limiter = connect(&server, stock_of(100), patient().with_failure_policy(OnFailure::Allow));
+    let limiter = connect(&server, no_refill(100), patient().with_failure_policy(OnFailure::Allow));
     let limit = limiter.lease("k", 10, LONG).unwrap();
     server.run::<()>("SET penstock:1:bucket:test:k theirs");
     assert_eq!(kind(limiter.lease("k", 10, LONG)), ErrorKind::ForeignValue);
@@ -206,8 +206,8 @@ fn a_foreign_value_is_never_allowed_through() {
 #[test]
 fn a_lease_joins_a_group_of_limits() {
     let server = Server::start();
-    let fleet = connect(&server, stock_of(10), patient()).lease("k", 10, LONG).unwrap();
-    let both = (&fleet, TokenBucket::new(stock_of(4)));
+    let fleet = connect(&server, no_refill(10), patient()).lease("k", 10, LONG).unwrap();
+    let both = (&fleet, TokenBucket::new(no_refill(4)));
     assert_eq!((0..9).filter(|_| both.try_acquire(1).is_ok()).count(), 4);
     assert_eq!(fleet.available(), 6);
 }
@@ -216,9 +216,9 @@ fn a_lease_joins_a_group_of_limits() {
 fn leases_and_direct_calls_share_one_local_bucket_in_an_outage() {
     let mut server = Server::start();
     server.kill();
-    let local = OnFailure::Local { quota: stock_of(100), capacity: 10 };
+    let local = OnFailure::Local { quota: no_refill(100), capacity: 10 };
     let options = patient().with_failure_policy(local).with_lazy_connect();
-    let limiter = connect(&server, stock_of(1_000), options);
+    let limiter = connect(&server, no_refill(1_000), options);
     let leases = [(); 4].map(|()| limiter.clone().lease("k", 10, LONG).unwrap());
     let direct = |key, calls| (0..calls).filter(|_| limiter.try_acquire(key, 1).is_ok()).count();
     assert_eq!(direct("k", 10), 10);

@@ -37,7 +37,7 @@ fn assert_busy_callers_follow(mode: Mode, demote: fn(&Server, &Server)) {
     let (old, new) = (Server::start(), Server::start());
     let relay = Relay::to(&old);
     let options = Options::new().with_max_connections(4).with_lazy_connect();
-    let limiter = mode.connect(&relay.url(), stock_of(PLENTY), options).unwrap();
+    let limiter = mode.connect(&relay.url(), no_refill(PLENTY), options).unwrap();
     let (moved, followed) = (AtomicBool::new(false), AtomicUsize::new(0));
     // No caller rests before all have followed, so no connection is ever idle.
     let load = || {
@@ -71,7 +71,7 @@ fn a_connection_that_hangs_does_not_hide_the_new_primary(mode: Mode) {
     let (old, new) = (Server::start(), Server::start());
     let relay = Relay::to(&old);
     old.freeze();
-    let limiter = mode.connect(&relay.url(), stock_of(1), patient().with_lazy_connect()).unwrap();
+    let limiter = mode.connect(&relay.url(), no_refill(1), patient().with_lazy_connect()).unwrap();
     thread::scope(|scope| {
         let call = scope.spawn(|| limiter.try_acquire("k", 1));
         eventually("it is connecting", || relay.connections() > 0);
@@ -85,7 +85,7 @@ fn a_connection_that_hangs_does_not_hide_the_new_primary(mode: Mode) {
 fn callers_that_cancel_early_leave_a_frozen_primary() {
     let (old, new) = (Server::start(), Server::start());
     let relay = Relay::to(&old);
-    let limiter = Mode::Async.connect(&relay.url(), stock_of(PLENTY), patient()).unwrap();
+    let limiter = Mode::Async.connect(&relay.url(), no_refill(PLENTY), patient()).unwrap();
     limiter.try_acquire("k", 1).unwrap();
     old.freeze();
     relay.move_to(&new);
@@ -96,7 +96,7 @@ fn callers_that_cancel_early_leave_a_frozen_primary() {
 fn callers_that_cancel_early_get_the_policy_of_a_frozen_server() {
     let server = Server::start();
     let options = Options::new().with_failure_policy(OnFailure::Allow).with_lazy_connect();
-    let limiter = Mode::Async.connect(&server.url(), stock_of(1), options).unwrap();
+    let limiter = Mode::Async.connect(&server.url(), no_refill(1), options).unwrap();
     eventually("it is connected", || limiter.usage("k").is_ok());
     server.freeze();
     eventually("the policy decides", || limiter.try_acquire_or_cancel("k").is_some());
@@ -109,7 +109,7 @@ fn callers_that_cancel_early_get_the_policy_of_a_frozen_server() {
 fn cancelling_calls_to_a_server_that_answers_keeps_the_connection() {
     let server = Server::start();
     let relay = Relay::to(&server);
-    let limiter = Mode::Async.connect(&relay.url(), stock_of(PLENTY), patient()).unwrap();
+    let limiter = Mode::Async.connect(&relay.url(), no_refill(PLENTY), patient()).unwrap();
     let connections = relay.connections();
     relay.set(Replies::Delayed(millis(150)));
     eventually("a call is cancelled", || limiter.try_acquire_or_cancel("k").is_none());
@@ -136,7 +136,7 @@ fn attempts_back_off_from_a_server_that_hangs_up(mode: Mode) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());
-    let limiter = mode.connect(&url, stock_of(1), patient().with_lazy_connect()).unwrap();
+    let limiter = mode.connect(&url, no_refill(1), patient().with_lazy_connect()).unwrap();
     let mut attempts = 0;
     thread::scope(|scope| {
         let load = scope.spawn(|| hammer(&limiter, millis(700)));
@@ -161,7 +161,7 @@ fn attempts_back_off_from_a_server_that_turns_them_away(mode: Mode) {
         server.run::<()>(harm);
         let relay = Relay::to(&server);
         let url = relay.url().replace("//", "//gate:word@");
-        let limiter = mode.connect(&url, stock_of(PLENTY), patient().with_lazy_connect()).unwrap();
+        let limiter = mode.connect(&url, no_refill(PLENTY), patient().with_lazy_connect()).unwrap();
         assert_eq!(hammer(&limiter, millis(600)), 0);
         assert!((3..FEW_ATTEMPTS).contains(&relay.connections()), "{}", relay.connections());
         let error = limiter.try_acquire("k", 1).unwrap_err();
@@ -173,7 +173,7 @@ fn attempts_back_off_from_a_server_that_turns_them_away(mode: Mode) {
 
 fn a_server_at_its_limit_of_clients_serves_on_and_is_spared(mode: Mode) {
     let server = Server::with(&["--maxclients", "1"]);
-    let limiter = mode.connect(&server.url(), stock_of(PLENTY), patient()).unwrap();
+    let limiter = mode.connect(&server.url(), no_refill(PLENTY), patient()).unwrap();
     assert!(hammer(&limiter, millis(600)) > 0);
     assert_eq!(limiter.health().failures(), 0);
     drop(limiter);

@@ -29,7 +29,7 @@ fn passwords_users_and_databases_come_from_the_url(mode: Mode) {
     server.run::<()>("CONFIG SET requirepass sesame");
     let connect = |login: &str, database: &str| {
         let url = server.url().replace("//", &format!("//{login}@")) + database;
-        mode.connect(&url, stock_of(1), patient()).unwrap()
+        mode.connect(&url, no_refill(1), patient()).unwrap()
     };
     let by_password = connect(":sesame", "");
     let by_user = connect("gate:sesame%2F%40%3A%23", "");
@@ -60,10 +60,10 @@ fn passwords_users_and_databases_come_from_the_url(mode: Mode) {
 fn a_refused_login_does_not_show_the_password(mode: Mode) {
     let locked = Server::with(&["--requirepass", "other"]);
     let without_auth = Server::with(&["--rename-command", "AUTH", ""]);
-    assert_eq!(kind(mode.connect(&locked.url(), stock_of(1), patient())), ErrorKind::TurnedAway);
+    assert_eq!(kind(mode.connect(&locked.url(), no_refill(1), patient())), ErrorKind::TurnedAway);
     for server in [locked, without_auth] {
         let url = server.url().replace("//", "//:sesame@");
-        let error = mode.connect(&url, stock_of(1), patient()).unwrap_err();
+        let error = mode.connect(&url, no_refill(1), patient()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TurnedAway);
         assert!(error.to_string().contains("password"), "{error}");
         assert_hides_password(&format!("{error} {error:?}"));
@@ -84,7 +84,7 @@ fn a_malformed_url_is_refused_and_not_quoted() {
         format!("rediss://:sesame@{address}#insecure"),
         "redis://:sesame@".into(),
     ] {
-        let error = RedisLimiter::connect(&url, "test", stock_of(1)).unwrap_err();
+        let error = RedisLimiter::connect(&url, "test", no_refill(1)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput, "{url}");
         assert_hides_password(&format!("{error} {error:?}"));
     }
@@ -109,14 +109,14 @@ fn a_part_of_a_url_that_is_not_understood_is_refused_by_name() {
         (format!("redis+sentinel://{address}"), "scheme"),
         (format!("unix://{address}"), "scheme"),
     ] {
-        let error = RedisLimiter::connect(&url, "test", stock_of(1)).unwrap_err();
+        let error = RedisLimiter::connect(&url, "test", no_refill(1)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput, "{url}");
         assert!(error.to_string().contains(part), "{url}: {error}");
         assert_hides_password(&error.to_string());
     }
     for url in [format!("{url}/"), format!(" {url}/1/?protocol=2\n"), format!("valkey://{address}")]
     {
-        RedisLimiter::connect_with(&url, "test", stock_of(1), patient()).expect(&url);
+        RedisLimiter::connect_with(&url, "test", no_refill(1), patient()).expect(&url);
     }
 }
 
@@ -170,7 +170,7 @@ impl Drop for Certificate {
 fn tls_works_with_a_trusted_certificate_only(mode: Mode) {
     let certificate = Certificate::new();
     let (mut server, url) = certificate.serve();
-    let connect = |url, pem| mode.connect(url, stock_of(1), patient().with_root_certificates(pem));
+    let connect = |url, pem| mode.connect(url, no_refill(1), patient().with_root_certificates(pem));
 
     let limiter = connect(&url, certificate.pem()).unwrap();
     limiter.try_acquire("k", 1).unwrap();
@@ -197,7 +197,7 @@ fn a_server_that_asks_for_a_client_certificate_gets_it(mode: Mode) {
     let key = |of: &Certificate| fs::read(of.path("key.pem")).unwrap();
     let trusting = || patient().with_root_certificates(servers.pem());
     let connect = |chain: Vec<u8>, key: Vec<u8>| {
-        mode.connect(&url, stock_of(1), trusting().with_client_certificate(chain, key))
+        mode.connect(&url, no_refill(1), trusting().with_client_certificate(chain, key))
     };
 
     let limiter = connect(known.pem(), key(&known)).unwrap();
@@ -208,14 +208,14 @@ fn a_server_that_asks_for_a_client_certificate_gets_it(mode: Mode) {
     let other = connect(saved_on_windows.clone(), saved_on_windows).unwrap();
     assert_eq!(kind(other.try_acquire("k", 1)), ErrorKind::Limited);
 
-    assert_eq!(kind(mode.connect(&url, stock_of(1), trusting())), ErrorKind::Unavailable);
+    assert_eq!(kind(mode.connect(&url, no_refill(1), trusting())), ErrorKind::Unavailable);
     assert_eq!(kind(connect(stranger.pem(), key(&stranger))), ErrorKind::Unavailable);
     let without_tls = patient().with_client_certificate(known.pem(), key(&known));
     for (refused, cause) in [
         (connect(known.pem(), key(&stranger)), "does not work with its key"),
         (connect(key(&known), known.pem()), "holds no certificate"),
         (connect(known.pem(), known.pem()), "private key"),
-        (mode.connect(&plain.url(), stock_of(1), without_tls), "rediss://"),
+        (mode.connect(&plain.url(), no_refill(1), without_tls), "rediss://"),
     ] {
         let error = refused.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
@@ -227,7 +227,7 @@ fn a_server_that_asks_for_a_client_certificate_gets_it(mode: Mode) {
 fn tls_works_from_the_url_alone_with_the_systems_certificates() {
     const URL: &str = "PENSTOCK_TEST_TLS_URL";
     if let Ok(url) = std::env::var(URL) {
-        let limiter = RedisLimiter::connect_with(&url, "test", stock_of(1), patient()).unwrap();
+        let limiter = RedisLimiter::connect_with(&url, "test", no_refill(1), patient()).unwrap();
         return limiter.try_acquire("k", 1).unwrap();
     }
     // The system's store is chosen by the environment, so this test runs itself in another process.
@@ -240,6 +240,6 @@ fn tls_works_from_the_url_alone_with_the_systems_certificates() {
         .unwrap();
     assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stdout));
     let options = patient().with_root_certificates(certificate.pem());
-    let limiter = RedisLimiter::connect_with(&url, "test", stock_of(1), options).unwrap();
+    let limiter = RedisLimiter::connect_with(&url, "test", no_refill(1), options).unwrap();
     assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Limited);
 }

@@ -34,7 +34,7 @@ fn old_server(version: &'static str, hello: bool) -> String {
 
 #[track_caller]
 fn assert_too_old(mode: Mode, url: &str, version: &str) {
-    let error = mode.connect(url, stock_of(1), patient()).unwrap_err();
+    let error = mode.connect(url, no_refill(1), patient()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TurnedAway);
     assert!(error.to_string().contains(&format!("version {version}, but must be 7.0")), "{error}");
 }
@@ -42,7 +42,7 @@ fn assert_too_old(mode: Mode, url: &str, version: &str) {
 fn a_server_that_is_too_old_is_refused_by_its_version(mode: Mode) {
     assert_too_old(mode, &old_server("6.2.6", true), "6.2.6");
     assert_too_old(mode, &old_server("5.0.14", false), "5.0.14");
-    mode.connect(&old_server("10.0.0", true), stock_of(1), patient()).unwrap();
+    mode.connect(&old_server("10.0.0", true), no_refill(1), patient()).unwrap();
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn limits_hold_where_lua_prints_integers_in_32_bits() {
     let server = Server::start();
     let relay = Relay::with_32_bit_lua(&server);
     let one = window(1, 3_600 * SECOND);
-    for rule in [stock_of(1).into(), Rule::fixed_window(one), Rule::sliding_window(one)] {
+    for rule in [no_refill(1).into(), Rule::fixed_window(one), Rule::sliding_window(one)] {
         let limiter = Mode::Blocking.connect(&relay.url(), rule, patient()).unwrap();
         limiter.try_acquire("k", 1).unwrap();
         assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Limited, "{rule:?}");

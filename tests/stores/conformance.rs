@@ -26,6 +26,7 @@ on_every_store!(
     a_caller_that_waits_as_told_is_granted,
     bookings_come_due_in_order,
     used_permits_carry_over_to_another_limit,
+    no_call_of_a_far_slower_node_forgives_what_a_faster_one_used,
     distinct_names_and_keys_never_share_a_budget,
     leases_share_the_rate_within_the_bound,
     a_write_whose_reply_is_lost_is_not_repeated,
@@ -64,6 +65,7 @@ fn a_key_can_be_read_refunded_paused_and_reset(store: Store) {
         limiter.pause_until("k", whole_second() + HOUR * 5).unwrap();
         limiter.pause_until("k", whole_second() + HOUR).unwrap();
         limiter.refund("k", 100).unwrap();
+        assert_eq!(limiter.usage("k").unwrap().remaining(), 0);
         let is_bucket = matches!(rule.kind(), RuleKind::TokenBucket(_));
         assert_eq!(refusal(1).reason(), if is_bucket { Reason::Exhausted } else { Reason::Paused });
         assert!((HOUR * 4..=HOUR * 5).contains(&refusal(1).retry_after().unwrap()));
@@ -112,6 +114,22 @@ fn used_permits_carry_over_to_another_limit(store: Store) {
         assert!(!granted(new.try_acquire("k", 7)));
         new.try_acquire("k", 6).unwrap();
         assert!(!granted(old.try_acquire("k", 1)));
+    }
+}
+
+fn no_call_of_a_far_slower_node_forgives_what_a_faster_one_used(store: Store) {
+    // At the slower rate, the first debt lasts for days and the second for ever.
+    for burst in [100, 1_000_000_000] {
+        let rules = [burst, 10].map(|permits| Quota::new(permits, HOUR * 24).unwrap().into());
+        let [fast, slow] =
+            rules.map(|rule| store.connect(Mode::Async, &format!("slower {burst}"), rule));
+        fast.try_acquire("k", burst).unwrap();
+        assert!(!granted(slow.try_acquire("k", 1)));
+        slow.refund("k", 5).unwrap();
+        let is_nearly_drained = || fast.usage("k").unwrap().used() >= burst - 5 - burst / 100;
+        assert!(is_nearly_drained() && fast.usage("k").unwrap().used() <= burst - 4);
+        slow.pause_until("k", whole_second() + Duration::from_secs(2)).unwrap();
+        assert!(is_nearly_drained());
     }
 }
 

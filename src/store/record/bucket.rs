@@ -10,7 +10,7 @@ use crate::time::{Timestamp, saturating_nanos};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bucket {
-    /// That of the latest call, which the bucket refills by.
+    /// That of the latest call whose quota could hold the debt. The bucket refills by it.
     quota: Quota,
     /// The [`Gcra`] state, in the ticks of `quota`.
     full: u64,
@@ -42,10 +42,19 @@ impl Bucket {
     }
 
     pub(super) fn apply(&mut self, quota: Quota, request: Request, now: Timestamp) -> Reply {
-        let (gcra, start) = (Gcra::new(quota), now.max(self.booked));
+        let gcra = Gcra::new(quota);
         if quota != self.quota {
-            self.full = Gcra::new(self.quota).convert(self.full, 0, &gcra, start).0;
-            self.quota = quota;
+            let (full, too_many) =
+                Gcra::new(self.quota).convert(self.full, 0, &gcra, now.max(self.booked));
+            let mut converted = Self { quota, full, ..*self };
+            if too_many > 0 {
+                // The debt would last for ever at this rate, and storing it would forgive the rest.
+                if !matches!(request, Request::Take { .. }) {
+                    self.apply(self.quota, request, now);
+                }
+                return converted.apply(quota, request, now);
+            }
+            *self = converted;
         }
         let mut verdict = Ok(Duration::ZERO);
         match request {
@@ -56,7 +65,12 @@ impl Bucket {
             }
             Request::Pause { .. } | Request::Usage | Request::Reset => {}
         }
-        Reply { verdict, usage: Some(gcra.usage(self.full, now)) }
+        let mut usage = gcra.usage(self.full, now);
+        // Debt tells of a pause or a booking by itself, unless a refund has paid it off.
+        if usage.remaining() > 0 {
+            usage = usage.with_pause(self.booked.saturating_duration_since(now));
+        }
+        Reply { verdict, usage: Some(usage) }
     }
 
     fn book(

@@ -30,7 +30,7 @@ pub fn window(limit: u64, micros: u64) -> Window {
 }
 
 /// `burst` permits that do not come back during a test.
-pub fn stock_of(burst: u64) -> Quota {
+pub fn no_refill(burst: u64) -> Quota {
     Quota::per_hour(1).with_burst(burst)
 }
 

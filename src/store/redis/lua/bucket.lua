@@ -11,6 +11,18 @@ if stored then
 end
 local old_full = full
 
+-- Only a grant stores a slower rate: a debt that is small at one rate can be ages at another. So a
+-- slower node's refund or pause is made at the stored rate, rounded down.
+if interval > old_interval and (action == 'refund' or action == 'pause') then
+  local function at_old_rate(whole, fraction)
+    local time = (whole + fraction / unit) * old_interval / interval * (1 - 2 ^ -49)
+    return math.floor(time), math.floor(time % 1 * old_unit)
+  end
+  cost, cost_part = at_old_rate(cost, cost_part)
+  slack, slack_part = at_old_rate(slack, slack_part)
+  unit, interval = old_unit, old_interval
+end
+
 if old_unit ~= unit or old_interval ~= interval then
   -- Another rate wrote this. The used permits carry over, rounded up. The change waits for the
   -- last booking, since those who booked will go at the times that they were given.
@@ -21,8 +33,6 @@ end
 if full < now then full, part = now, 0 end
 
 local verdict, changed = 0, false
--- A refusal never stores a slower rate: a debt that is small at one rate can be ages at another.
-local slower = interval > old_interval
 if takes then
   local due = full - slack
   if part > slack_part then due = due + 1 end
@@ -56,11 +66,6 @@ elseif action == 'reset' then
 end
 
 if changed then
-  if slower and not takes then
-    -- By the stored rate the old debt is paid by `old_full`, so it need not last longer than that.
-    local latest = math.max(old_full + 1, booked) + slack + cost + 2
-    if full > latest then full, part = latest, 0 end
-  end
   local record = struct.pack('>c4ddddd', 'psb1', full, part, booked, unit, interval)
   redis.call('SET', key, record, 'PXAT', expiry(full))
 end
@@ -69,7 +74,7 @@ if not action then return verdict end
 -- Doubles leave the quotient a few parts in 2^53 off, which must not round a whole number up.
 local used = math.ceil((full - now + part / unit) / interval * (1 - 2 ^ -51))
 local reset_after = full - now + (part > 0 and 1 or 0)
-if slower and not changed then
+if interval > old_interval and not changed then
   reset_after = math.min(reset_after, math.max(old_full + 1 - now, 0))
 end
 -- Debt tells of a pause or a booking by itself, unless a refund has paid it off.
