@@ -94,6 +94,21 @@ impl<D: Driver> SharedConnection<D> {
         }
     }
 
+    /// Whether a call would find the connection ready.
+    #[cfg(feature = "postgres")]
+    pub(super) fn is_open(&self) -> bool {
+        let is_ready = |attempt: &Attempt<_>| attempt.outcome.borrow().is_some();
+        lock(&self.current)
+            .as_ref()
+            .is_some_and(|attempt| is_ready(attempt) && !self.is_over(attempt))
+    }
+
+    /// Starts connecting, unless that is under way or must wait. No call fails if it does.
+    #[cfg(feature = "postgres")]
+    pub(super) fn open_ahead(&self) {
+        drop(self.attempt());
+    }
+
     fn attempt(&self) -> Result<Arc<Attempt<D::Connection>>, Error> {
         let mut current = lock(&self.current);
         current.take_if(|attempt| self.is_over(attempt));

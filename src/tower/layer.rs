@@ -166,6 +166,7 @@ impl<F, G> RateLimitLayer<F, G> {
 
 impl<F> RateLimitLayer<F> {
     /// Caps the requests in flight. One that finds no place is refused at once, and takes no permit.
+    /// If the last place goes while a store is asked, what the store granted stays spent.
     ///
     /// A place is held until the response's body ends or is dropped, so the body becomes an
     /// [`InFlightBody`](super::InFlightBody). Give the bulkhead in an `Arc` to watch or resize it.

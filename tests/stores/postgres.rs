@@ -14,7 +14,7 @@ use crate::servers::{self, Disk, Server, eventually, find};
 const START: u64 = 3_786_912_000_000_000;
 const SECOND: u64 = 1_000_000;
 
-/// The shared server. The user `gate` needs a password, and `certified` a certificate.
+/// The shared server. The user `gate` needs a password, `certified` a certificate, and `lone` nothing.
 pub fn with_passwords_and_tls() -> Server {
     let server = servers::with_empty_cluster();
     let openssl = find("openssl", [], "openssl");
@@ -29,7 +29,7 @@ pub fn with_passwords_and_tls() -> Server {
         );
         server.run(&openssl, &arguments);
     }
-    let logins = "host all postgres 127.0.0.1/32 trust\nhost all gate 127.0.0.1/32 scram-sha-256\n\
+    let logins = "host all postgres,lone 127.0.0.1/32 trust\nhost all gate 127.0.0.1/32 scram-sha-256\n\
         hostssl all certified 127.0.0.1/32 cert\n";
     server.write("data/pg_hba.conf", logins);
     let tls = "-c ssl=on -c ssl_cert_file=../server.crt -c ssl_key_file=../server.key -c ssl_ca_file=../ca.crt";
@@ -227,6 +227,15 @@ fn a_locked_table_takes_no_permits_and_a_dropped_one_is_made_again() {
 }
 
 #[test]
+fn a_server_that_refuses_a_further_connection_gives_every_call_its_verdict() {
+    let schema = Schema::new("crowded");
+    schema.run("CREATE ROLE lone LOGIN CONNECTION LIMIT 1; GRANT ALL ON SCHEMA crowded TO lone");
+    let limiter =
+        Postgres.connect_to(&schema.url.replace("postgres@", "lone@"), "n", no_refill(10));
+    assert_eq!(race(4, &|_| (0..100).filter(|_| granted(limiter.try_acquire("k", 1))).count()), 10);
+}
+
+#[test]
 fn of_several_hosts_the_one_that_takes_writes_is_used() {
     let (old, new) = (Postgres.start(), Postgres.shared());
     let url = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/failover", old.port, new.port);
@@ -300,6 +309,7 @@ fn a_url_with_a_part_that_is_not_understood_is_refused() {
             ("host=127.0.0.1 password=sesame", "scheme"),
             ("postgres://u:open@sesame@127.0.0.1", "out of place"),
             ("postgres://127.0.0.1/db?password=open@sesame", "out of place"),
+            ("postgres://127.0.0.1/db?password=open&sesame&sslmode=disable", "not shown"),
             ("postgres://u:sesame", "port"),
             ("postgres://u:sesame@/db", "no host"),
             ("postgres://u:sesame@127.0.0.1?pool=3", "`pool`"),

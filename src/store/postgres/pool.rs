@@ -23,7 +23,8 @@ use crate::store::{Error, turn};
 
 /// Each is a process on the server, which by default allows 100 in all.
 const DEFAULT_CONNECTIONS: usize = 4;
-/// Enough to hide a round trip. A call beyond that waits here, where giving up has a known outcome.
+/// Enough to hide a round trip. A call beyond that for all connections together waits here, where
+/// giving up has a known outcome.
 const STATEMENTS_PER_CONNECTION: usize = 8;
 
 pub(super) type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
@@ -97,10 +98,23 @@ impl Pool {
         }
     }
 
-    /// Of equals the first, so that a connection is opened only when all before it are busy.
+    /// No call waits for a further connection while one is open, since a server at its limit of
+    /// clients refuses that and serves the rest. One is opened for later calls if all are busy.
     fn least_loaded(&self) -> Load<'_> {
-        let slot = self.slots.iter().min_by_key(|slot| slot.load.load(Ordering::Relaxed));
-        let slot = slot.expect("max_connections is at least 1");
+        let open = self.slots.iter().filter(|slot| slot.connection.is_open());
+        let slot = match open
+            .map(|slot| (slot, slot.load.load(Ordering::Relaxed)))
+            .min_by_key(|each| each.1)
+        {
+            None => &self.slots[0],
+            Some((idle, 0)) => idle,
+            Some((busy, _)) => {
+                if let Some(spare) = self.slots.iter().find(|slot| !slot.connection.is_open()) {
+                    spare.connection.open_ahead();
+                }
+                busy
+            }
+        };
         slot.load.fetch_add(1, Ordering::Relaxed);
         Load(slot)
     }

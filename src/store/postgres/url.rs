@@ -32,9 +32,15 @@ pub(super) fn parse(text: &str, options: &Options) -> Result<Config, Error> {
         other => other,
     });
     let parameters: Vec<_> = parameters.collect();
-    let mut config: Config = format!("postgres://{place}?{}", parameters.join("&"))
-        .parse()
-        .map_err(|error: tokio_postgres::Error| refuse(error.source().unwrap_or(&error)))?;
+    let url = format!("postgres://{place}?{}", parameters.join("&"));
+    let mut config: Config = url.parse().map_err(|error: tokio_postgres::Error| {
+        // What follows an & in a password would be quoted as the name of a parameter.
+        if parameters.iter().any(|parameter| parameter.starts_with("password=")) {
+            refuse("a part is not understood, and is not shown since it may be of the password")
+        } else {
+            refuse(error.source().unwrap_or(&error))
+        }
+    })?;
 
     let names_a_mode = parameters.iter().any(|parameter| parameter.starts_with("sslmode="));
     match (options.needing_tls(), config.get_ssl_mode()) {
