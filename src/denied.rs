@@ -107,9 +107,9 @@ impl Denied {
     /// How long a waiter with `time_left` sleeps before it asks again. `None` if it must give up.
     #[cfg(feature = "std")]
     pub(crate) fn retry_within(&self, time_left: Duration) -> Option<Duration> {
-        let wait = self.retry_after()?;
-        let may_end_sooner = self.reason == Reason::Closed && !time_left.is_zero();
-        (wait <= time_left || may_end_sooner).then(|| wait.min(time_left))
+        // With no time left it gives up even on a wait of zero, which a limit could repeat for ever.
+        let wait = self.retry_after().filter(|_| !time_left.is_zero())?;
+        (wait <= time_left || self.reason == Reason::Closed).then(|| wait.min(time_left))
     }
 
     /// Whether opening a gate could end this refusal early.

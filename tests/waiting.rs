@@ -13,8 +13,8 @@ use std::time::{Duration, SystemTime};
 
 use common::*;
 use penstock::{
-    Clock, Feedback, FixedWindow, Headroom, Limit, ManualClock, PreciseClock, Reason, Settle,
-    Sharded, StdClock, SystemClock, Timestamp, TokenBucket, Window,
+    Clock, Denied, Feedback, FixedWindow, Headroom, Limit, ManualClock, PreciseClock, Reason,
+    Settle, Sharded, StdClock, SystemClock, Timestamp, TokenBucket, Window,
 };
 
 /// Ends every wait when it is dropped, so that a failed test does not hang.
@@ -281,4 +281,34 @@ fn a_refund_helps_a_thread_that_races_at_its_next_look_and_leaves_a_booked_one_i
         clock.set(at_secs(1));
         assert_eq!(booked.join().unwrap(), Ok(at_secs(1)));
     });
+}
+
+/// It always says to come back at once, and each call takes a millisecond.
+struct NeverReady(ManualClock);
+
+impl Limit for NeverReady {
+    fn now(&self) -> Timestamp {
+        self.0.now()
+    }
+
+    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.check_at(n, now)
+    }
+
+    fn check_at(&self, _: u64, now: Timestamp) -> Result<(), Denied> {
+        assert!(now < at_secs(1), "the wait has outlasted its timeout");
+        self.0.advance(ms(1));
+        Err(Denied::new(Reason::Exhausted, Some(Duration::ZERO)))
+    }
+
+    fn available_at(&self, _: Timestamp) -> u64 {
+        0
+    }
+}
+
+#[test]
+fn a_timeout_ends_a_wait_that_is_always_told_to_come_back_at_once() {
+    let limit = NeverReady(ManualClock::new());
+    assert_eq!(limit.acquire_blocking_timeout(1, ms(10)).unwrap_err().reason(), Reason::Exhausted);
+    assert_eq!(limit.now(), at_ms(11));
 }

@@ -244,7 +244,7 @@ impl<L: Limit> Fair<L> {
             let now = self.limit.now();
             let denied = self.refusal_in_line(n, now);
             let time_left = deadline.saturating_duration_since(now);
-            if time_left.is_zero() || denied.retry_within(time_left).is_none() {
+            if denied.retry_within(time_left).is_none() {
                 return denied;
             }
             nap(time_left).await;
