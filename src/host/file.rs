@@ -17,6 +17,7 @@ use super::memory::{Memory, Words};
 use super::options::Options;
 use super::os::{Draft, FileLock, this_boot};
 use crate::sync::SpinLock;
+use crate::time::SystemClock;
 
 /// The body of a new file: zeros, which nobody else can see yet.
 pub(super) struct Blank(Memory);
@@ -93,6 +94,8 @@ impl SharedFile {
         let memory = Memory::private(header.file_len()).map_err(Error::cannot("get memory"))?;
         let mut blank = Blank(memory);
         fill(&mut blank);
+        // As opening a file does, so that no take pays for it.
+        SystemClock::init();
         Ok(Self::new(header, blank.0, Home::Process { setters: SpinLock::new(()) }))
     }
 

@@ -87,7 +87,8 @@ fn take_each<'a, L: Limit + ?Sized + 'a>(
 
 macro_rules! list {
     ($list:ty $(, const $length:ident)?) => {
-        /// An empty list grants everything.
+        /// An empty list grants everything. Its clock is [`SystemClock`], so do not put it first in a
+        /// group whose other members have another.
         impl<L: Limit $(, const $length: usize)?> Limit for $list {
             #[inline]
             fn now(&self) -> Timestamp {

@@ -159,7 +159,8 @@ macro_rules! keep_back {
             }
         }
 
-        /// The usage's limit leaves out what is kept. A reset is of the whole limit.
+        /// The usage's limit leaves out what is kept, even around a [`PerCall`](crate::PerCall), which
+        /// itself keeps nothing back. A reset is of the whole limit.
         impl<L: Control> Control for $view<L> {
             fn usage_at(&self, now: Timestamp) -> Usage {
                 let whole = self.limit.usage_at(now);

@@ -89,6 +89,9 @@ pub trait Feedback: Settle {
     /// `Paused`, and only an operator ends their pause early, as with a
     /// [`reset`](crate::Control::reset).
     ///
+    /// For a pause with no end that waits and queues sit out, pass [`Timestamp::HORIZON`]. Past that a
+    /// refusal has no `retry_after`, and they give up.
+    ///
     /// ```
     /// use std::time::Duration;
     /// use penstock::{Adjustable, Feedback, Limit, Quota, Reason, Timestamp};

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
-use penstock::Limit;
 use penstock::host::{HostLimiter, HostTable};
+use penstock::{Limit, Timestamp};
 use serde_json::{Value, json};
 
 use crate::common::*;
@@ -109,6 +109,17 @@ fn a_pause_lasts_for_its_time_or_until_resume() {
     shell.ok(&["resume", "f"]);
     assert!(waiter.wait().unwrap().success());
     assert_eq!(shell.show(&[])["remaining"], 6);
+}
+
+#[test]
+fn a_pause_past_the_horizon_is_still_one_to_wait_for() {
+    let shell = Shell::with("10/day");
+    shell.ok(&["pause", "f", "100years"]);
+    let limit = HostLimiter::attach(shell.0.file("f")).unwrap();
+    assert_eq!(
+        limit.check_at(1, Timestamp::HORIZON - secs(1)).unwrap_err().retry_after(),
+        Some(secs(1))
+    );
 }
 
 #[test]

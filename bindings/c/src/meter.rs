@@ -34,7 +34,7 @@ impl penstock_meter_state {
 
 /// The time of tick `n` at `hz` ticks a second. No tick is too short to refill its share of a limit.
 ///
-/// At 0 Hz, or on overflow, it is a time past the year 2100, at which every take is refused.
+/// After tick 0 at 0 Hz, or on overflow, it is a time past the year 2100, which refuses every take.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]

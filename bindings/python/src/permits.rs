@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use penstock::host::{HostLimiter, HostTable};
 use penstock::{Control, Feedback, Limit, Timestamp};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::convert::{Refusal, Whole, end_after, refusal};
@@ -96,11 +97,17 @@ impl Permits {
 
     /// Grant nothing for `seconds`, or with no end. A later pause cannot shorten it.
     ///
-    /// `reset` ends it, and so does a `Limit`'s `resume`.
+    /// `reset` ends it, and so does a `Limit`'s `resume`. For a key it is a `RuntimeError` if other bans
+    /// and pauses leave no room.
     #[pyo3(signature = (seconds = None, *, at_ns = None))]
     fn pause(&self, seconds: Option<f64>, at_ns: Option<Whole>) -> PyResult<()> {
-        let until = end_after(seconds, self.0.time(at_ns))?;
+        let now = self.0.time(at_ns);
+        let until = end_after(seconds, now)?;
         self.0.with(|limit| limit.pause_until(until));
+        let is_paused = || !self.0.with(|limit| limit.usage_at(now)).paused_for().is_zero();
+        if matches!(self.0, Source::Key { .. }) && until > now && !is_paused() {
+            return Err(PyRuntimeError::new_err("cannot pause the key: the table has no room"));
+        }
         Ok(())
     }
 

@@ -117,6 +117,16 @@ def test_a_ban_that_finds_no_room_says_so() -> None:
         list(map(table.ban, map(str, range(10_000))))
 
 
+def test_a_pause_that_finds_no_room_says_so() -> None:
+    table = Table("5/h", 1)
+    keys = [table.key(str(key)) for key in range(17)]
+    for key in keys[:16]:
+        key.pause(3_600)
+    with pytest.raises(RuntimeError, match="no room"):
+        keys[16].pause(3_600)
+    assert [key.try_acquire() for key in keys] == [False] * 16 + [True]
+
+
 @pytest.mark.parametrize("evicting", [False, True])
 def test_a_full_table_refuses_new_keys_unless_it_evicts(evicting: bool) -> None:
     table = Table("1/h", 8, evicting=evicting)

@@ -14,7 +14,7 @@ use std::time::Duration;
 use args::Command;
 use clap::Parser;
 use penstock::host::{HostLimiter, HostTable};
-use penstock::{Feedback, Limit, Reason, Rule};
+use penstock::{Feedback, Limit, Reason, Rule, Timestamp};
 use subject::{Outcome, Subject, tier_quota};
 
 const REFUSED: u8 = 1;
@@ -56,7 +56,7 @@ fn run(command: Command) -> Outcome<ExitCode> {
         Command::Pause { file, duration } => {
             let limiter = pausable(&file)?;
             match duration {
-                Some(duration) => limiter.pause_until(limiter.now() + duration),
+                Some(duration) => limiter.pause_until(end_after(limiter.now(), duration)),
                 None => limiter.pause(),
             }
             limiter.flush()?;
@@ -71,7 +71,7 @@ fn run(command: Command) -> Outcome<ExitCode> {
         }
         Command::Ban { file, key, duration } => {
             let table = HostTable::attach(file)?;
-            let banned = table.ban(key.as_encoded_bytes(), table.now() + duration);
+            let banned = table.ban(key.as_encoded_bytes(), end_after(table.now(), duration));
             banned.map_err(|_| "the table has no room for another ban")?;
             table.flush()?;
         }
@@ -96,6 +96,11 @@ fn set(file: &Path, rule: Rule, tier: Option<usize>) -> Outcome {
         }
     }
     subject.flush()
+}
+
+/// Past the horizon a refusal has no time, and waiters would give up rather than wait for a resume.
+fn end_after(now: Timestamp, duration: Duration) -> Timestamp {
+    (now + duration).min(Timestamp::HORIZON)
 }
 
 fn pausable(file: &Path) -> Outcome<HostLimiter> {
