@@ -360,10 +360,23 @@ mod bans {
     fn a_pause_ends_no_ban_by_a_clock_that_is_ahead_of_the_callers_timestamps() {
         let clock = ManualClock::new();
         let table = two_tiers().with_clock(&clock);
-        (0..SLOTS).for_each(|key| table.ban_at(&key, at_secs(600), T0).unwrap());
         clock.set(at_secs(700));
+        (0..SLOTS).for_each(|key| table.ban_at(&key, at_secs(600), T0).unwrap());
+        clock.advance(secs(10));
         table.key(&99, SLOW).pause_until(at_secs(1_000));
         assert!((0..SLOTS).all(|key| table.try_acquire_at(&key, SLOW, 1, at_secs(10)).is_err()));
+    }
+
+    #[test]
+    fn a_pause_takes_the_room_of_a_ban_that_is_over_by_the_clock() {
+        for (time, is_paused) in [(at_secs(600) - NANO, false), (at_secs(600), true)] {
+            let clock = ManualClock::new();
+            let table = two_tiers().with_clock(&clock);
+            (0..SLOTS).for_each(|key| table.ban(&key, at_secs(600)).unwrap());
+            clock.set(time);
+            table.key(&99, SLOW).pause_until(at_secs(1_000));
+            assert_eq!(table.try_acquire(&99, SLOW, 1).is_err(), is_paused);
+        }
     }
 
     #[test]

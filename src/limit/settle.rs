@@ -89,8 +89,8 @@ pub trait Feedback: Settle {
     /// `Paused`, and only an operator ends their pause early, as with a
     /// [`reset`](crate::Control::reset).
     ///
-    /// For a pause with no end that waits and queues sit out, pass [`Timestamp::HORIZON`]. Past that a
-    /// refusal has no `retry_after`, and they give up.
+    /// Where permits would come only after [`Timestamp::HORIZON`], a refusal has no `retry_after`, and
+    /// waits and queues give up. For a stop with no end that they sit out, use a [`Gate`](crate::Gate).
     ///
     /// ```
     /// use std::time::Duration;

@@ -51,6 +51,7 @@ impl<'a, T: BorrowWords> TieredKey<'a, T> {
 
     /// A ban holds in every tier.
     pub(crate) fn ban(self, until: Timestamp, now: Timestamp) -> Result<(), Denied> {
+        self.table.words().note_ban_at(now);
         self.hold(Hold::Ban, until, now)
     }
 
@@ -63,10 +64,10 @@ impl<'a, T: BorrowWords> TieredKey<'a, T> {
             return Ok(());
         }
         let (words, key) = self.place();
-        // A pause has no timestamp. Its `now` can be a guess from the clock, which must end no ban.
+        // A pause has no timestamp. Its `now` can be a guess from a clock that is ahead of the bans.
         let bans_over_by = match hold {
             Hold::Ban => now,
-            Hold::Pause => now.min(self.time_reached()),
+            Hold::Pause => now.min(self.time_reached().max(words.time_of_bans())),
         };
         words.holds().extend(words.debts.identity(key), hold, until, now, bans_over_by)?;
         words.debts.withdraw_proposals(key);

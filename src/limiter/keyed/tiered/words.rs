@@ -1,5 +1,7 @@
 //! All the words of a tiered table, borrowed from the heap or from a file.
 
+use core::time::Duration;
+
 use super::holds::Holds;
 use super::state::{MAX_TIERS, State};
 use super::tier::Tier;
@@ -17,12 +19,19 @@ pub(crate) struct TiersHeader {
     fastest: AtomicU64,
     /// See [`Holds::in_use`].
     holds_in_use: [AtomicU64; 2],
+    /// In nanoseconds, the furthest that a ban's timestamp has been behind the clock.
+    /// Relaxed: it only guides which ban gives up its room.
+    ban_lag: AtomicU64,
 }
 
 impl TiersHeader {
     pub(crate) fn new(quotas: &[Quota]) -> Self {
         let fastest = quotas.iter().map(|&quota| Rate::of(quota).0).max().unwrap_or(0);
-        Self { fastest: AtomicU64::new(fastest), holds_in_use: Default::default() }
+        Self {
+            fastest: AtomicU64::new(fastest),
+            holds_in_use: Default::default(),
+            ban_lag: AtomicU64::new(0),
+        }
     }
 }
 
@@ -91,6 +100,16 @@ impl<'a> TieredWords<'a> {
     #[inline]
     pub(super) fn holds(self) -> Holds<'a> {
         Holds { table: self.holds, in_use: &self.header.holds_in_use }
+    }
+
+    pub(super) fn note_ban_at(self, now: Timestamp) {
+        let lag = self.clock.now().as_nanos().saturating_sub(now.as_nanos());
+        self.header.ban_lag.fetch_max(lag, Ordering::Relaxed);
+    }
+
+    /// The clock's time, as those who ban count it. Their timestamps can have another origin.
+    pub(super) fn time_of_bans(self) -> Timestamp {
+        self.clock.now() - Duration::from_nanos(self.header.ban_lag.load(Ordering::Relaxed))
     }
 
     /// See [`Holds::end`].
