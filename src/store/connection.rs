@@ -94,13 +94,13 @@ impl<D: Driver> SharedConnection<D> {
         }
     }
 
-    /// Whether a call would find the connection ready.
+    /// Whether a call would find the connection ready. One that is retired closes now, so that it
+    /// keeps no place on a server that has few.
     #[cfg(feature = "postgres")]
     pub(super) fn is_open(&self) -> bool {
-        let is_ready = |attempt: &Attempt<_>| attempt.outcome.borrow().is_some();
-        lock(&self.current)
-            .as_ref()
-            .is_some_and(|attempt| is_ready(attempt) && !self.is_over(attempt))
+        let mut current = lock(&self.current);
+        current.take_if(|attempt| self.is_over(attempt));
+        current.as_ref().is_some_and(|attempt| matches!(*attempt.outcome.borrow(), Some(Ok(_))))
     }
 
     /// Starts connecting, unless that is under way or must wait. No call fails if it does.

@@ -8,6 +8,7 @@ use tokio_postgres::{Client, NoTls};
 
 use crate::limiter::Store::Postgres;
 use crate::limiter::*;
+use crate::relay::{Fault, Relay};
 use crate::servers::{self, Disk, Server, eventually, find};
 
 /// The start of 2090, in Unix microseconds.
@@ -233,6 +234,30 @@ fn a_server_that_refuses_a_further_connection_gives_every_call_its_verdict() {
     let limiter =
         Postgres.connect_to(&schema.url.replace("postgres@", "lone@"), "n", no_refill(10));
     assert_eq!(race(4, &|_| (0..100).filter(|_| granted(limiter.try_acquire("k", 1))).count()), 10);
+}
+
+#[test]
+fn a_lost_reply_closes_every_connection_and_not_just_the_first() {
+    let schema = Schema::new("retired");
+    let relay = Relay::to(Postgres.shared().port);
+    let url = schema.url.replace(&Postgres.shared().port.to_string(), &relay.port.to_string());
+    let limiter =
+        Postgres.connect_to(&format!("{url}&application_name=retired"), "n", no_refill(1));
+    let sessions = |more: &str| {
+        schema.text(&format!(
+            "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'retired' {more}"
+        ))
+    };
+    eventually("all four are open", || {
+        race(8, &|_| (0..10).filter(|_| granted(limiter.try_acquire("k", 1))).count());
+        sessions("") == "4"
+    });
+    let older = format!("AND backend_start < '{}'", schema.text("now()"));
+    relay.plan("lossy", Fault::Cut);
+    assert_eq!(kind(limiter.try_acquire("lossy", 1)), ErrorKind::OutcomeUnknown);
+    eventually("the old ones have closed", || {
+        limiter.usage("k").is_ok() && sessions(&older) == "0"
+    });
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::time::Duration;
 use std::vec::Vec;
 
 use crate::denied::{Denied, Reason};
-use crate::rule::{Algorithm, Ask, Gcra, MAX_STATE, Quota};
+use crate::rule::{Algorithm, Ask, Gcra, MAX_STATE, Quota, Usage};
 use crate::store::backend::{Reply, Request};
 use crate::time::{Timestamp, saturating_nanos};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bucket {
-    /// That of the latest call whose quota could hold the debt. The bucket refills by it.
+    /// As a rule that of the latest call: see [`apply`](Self::apply). The bucket refills by it.
     quota: Quota,
     /// The [`Gcra`] state, in the ticks of `quota`.
     full: u64,
@@ -41,21 +41,29 @@ impl Bucket {
         Gcra::new(self.quota).full_time(self.full).max(self.booked)
     }
 
+    /// The used permits carry over to `quota`. But where it could never pay them off, only a grant
+    /// stores it: otherwise one look by a far slower node would block the key for good.
     pub(super) fn apply(&mut self, quota: Quota, request: Request, now: Timestamp) -> Reply {
-        let gcra = Gcra::new(quota);
-        if quota != self.quota {
-            let (full, too_many) =
-                Gcra::new(self.quota).convert(self.full, 0, &gcra, now.max(self.booked));
-            let mut converted = Self { quota, full, ..*self };
-            if too_many > 0 {
-                // The debt would last for ever at this rate, and storing it would forgive the rest.
-                if !matches!(request, Request::Take { .. }) {
-                    self.apply(self.quota, request, now);
-                }
-                return converted.apply(quota, request, now);
-            }
-            *self = converted;
+        if quota == self.quota {
+            return self.run(request, now);
         }
+        let gcra = Gcra::new(quota);
+        let (full, _) = Gcra::new(self.quota).convert(self.full, 0, &gcra, now.max(self.booked));
+        let mut converted = Self { quota, full, ..*self };
+        let reply = converted.run(request, now);
+        let is_take = matches!(request, Request::Take { .. });
+        if gcra.full_time(full) <= Timestamp::HORIZON || (is_take && reply.verdict.is_ok()) {
+            *self = converted;
+            return reply;
+        }
+        if !is_take {
+            self.run(request, now);
+        }
+        ending_by(self.idle_at(), reply, now)
+    }
+
+    fn run(&mut self, request: Request, now: Timestamp) -> Reply {
+        let gcra = Gcra::new(self.quota);
         let mut verdict = Ok(Duration::ZERO);
         match request {
             Request::Take { n, max_wait, .. } => verdict = self.book(&gcra, n, max_wait, now),
@@ -91,4 +99,18 @@ impl Bucket {
         }
         Ok(due.saturating_duration_since(now))
     }
+}
+
+/// `reply`, for a key that is full again at `idle`.
+fn ending_by(idle: Timestamp, Reply { verdict, usage }: Reply, now: Timestamp) -> Reply {
+    let until_idle = Denied::until(Reason::Exhausted, idle, now);
+    let sooner = |denied: Denied| {
+        let wait = denied.retry_after().into_iter().chain(until_idle.retry_after()).min();
+        Denied::new(denied.reason(), wait)
+    };
+    let shortened = |usage: Usage| {
+        let reset_after = usage.reset_after().min(idle.saturating_duration_since(now));
+        Usage::new(usage.used(), usage.limit(), reset_after).with_pause(usage.paused_for())
+    };
+    Reply { verdict: verdict.map_err(sooner), usage: usage.map(shortened) }
 }

@@ -121,6 +121,25 @@ fn used_permits_carry_over_to_a_slower_quota_and_keep_the_key() {
 }
 
 #[test]
+fn a_quota_that_could_never_pay_the_debt_off_is_stored_only_by_a_grant() {
+    let per = |permits, days: u64| Quota::new(permits, Duration::from_secs(days * 86_400)).unwrap();
+    for rate in [1_000_000, 1_000_000_000] {
+        let mut record = Record::blank(Algorithm::Bucket);
+        assert!(record.apply(Quota::per_second(rate).into(), take(rate), START).verdict.is_ok());
+        let (reply, after) = record.decide(per(10, 1).into(), take(1), START);
+        let waits = (reply.verdict.unwrap_err().retry_after(), reply.usage.unwrap().reset_after());
+        assert_eq!((waits, after), ((Some(Duration::from_secs(1)), Duration::from_secs(1)), None));
+        assert!(record.apply(per(10, 1).into(), take(10), at(1_000)).verdict.is_ok());
+    }
+
+    let mut record = Record::blank(Algorithm::Bucket);
+    assert!(record.apply(Quota::per_second(10).into(), take(9), START).verdict.is_ok());
+    let grants =
+        [(); 2].map(|()| record.apply(per(10, 36_500).into(), take(1), START).verdict.is_ok());
+    assert_eq!(grants, [true, false]);
+}
+
+#[test]
 fn a_sliding_window_with_too_many_grants_joins_them_and_never_grants_more() {
     let (full, limit) = (sliding::MAX_GRANTS as u64, sliding::MAX_GRANTS as u64 + 100);
     let rule = Rule::sliding_window(Window::new(limit, Duration::from_millis(limit)).unwrap());
