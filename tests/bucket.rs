@@ -403,6 +403,13 @@ fn a_meters_state_can_be_rolled_back() {
 }
 
 #[test]
+fn a_meters_state_can_be_stored_as_bits() {
+    let (meter, mut state) = (Meter::new(quota(10, 10)), MeterState::FULL);
+    meter.try_acquire_at(&mut state, 4, UNIX).unwrap();
+    assert_eq!(meter.available_at(&MeterState::from_bits(state.to_bits()), UNIX), 6);
+}
+
+#[test]
 fn usage_counts_what_has_yet_to_refill_and_debt_too() {
     let bucket = TokenBucket::new(quota(10, 10));
     assert_eq!(bucket.usage_at(T0), Usage::new(0, 10, Duration::ZERO));
@@ -410,6 +417,13 @@ fn usage_counts_what_has_yet_to_refill_and_debt_too() {
     assert_eq!(bucket.usage_at(at_ms(150)), Usage::new(3, 10, ms(250)));
     bucket.charge_at(20, T0);
     assert_eq!(bucket.usage_at(at_ms(150)), Usage::new(23, 10, ms(2_250)));
+}
+
+#[test]
+fn usage_counts_debt_at_many_permits_a_nanosecond() {
+    let bucket = bucket(8_000_000_000, 8);
+    bucket.charge_at(1_000, T0);
+    assert_eq!(bucket.usage_at(T0).used(), 1_000);
 }
 
 #[test]

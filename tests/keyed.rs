@@ -318,6 +318,13 @@ mod batches {
         assert_eq!(table.try_acquire_batch(keys, 1, &mut verdicts), 1);
         assert!(verdicts[0] && !verdicts[1..].contains(&true));
     }
+
+    #[test]
+    fn a_batch_ends_at_the_first_gap_in_its_keys() {
+        let mut keys = [Some(&0), None, Some(&1)].into_iter();
+        let keys = std::iter::from_fn(|| keys.next().flatten());
+        assert_eq!(tiny(ONE_A_MINUTE).try_acquire_batch_at(keys, 1, &mut [false; 100], T0), 1);
+    }
 }
 
 mod crowding {

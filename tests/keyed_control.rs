@@ -37,6 +37,15 @@ fn a_reset_mends_a_call_stamped_a_year_ahead() {
 }
 
 #[test]
+fn a_reset_gives_no_second_burst_to_calls_stamped_before_it() {
+    on_every_key(|key| {
+        key.try_acquire_at(5, UNIX).unwrap();
+        key.reset_at(UNIX);
+        assert_eq!([UNIX - secs(60), UNIX].map(|now| flood(key, now)), [0, 5]);
+    });
+}
+
+#[test]
 fn usage_counts_what_was_taken_and_tells_when_that_is_gone() {
     on_every_key(|key| {
         key.try_acquire_at(2, UNIX).unwrap();
@@ -279,6 +288,22 @@ mod own_clock {
     }
 
     #[test]
+    fn a_change_is_not_brought_forward_by_readings_that_are_behind() {
+        let clock = Interrupted::default();
+        let table = Arc::new(Tiered::<u64>::new(&[quota(10, 1_000)], 1).with_clock(clock.clone()));
+        table.try_acquire(&0, 0, 1_000).unwrap();
+        let (bystander, time) = (table.clone(), clock.1.clone());
+        // It looks while the clock is at zero, and then the setter reads half a second.
+        let look = move || {
+            bystander.key(&1, 0).available_at(T0);
+            time.set(at_ms(500));
+        };
+        clock.0.lock().unwrap().push(Box::new(look));
+        table.set_quota(0, quota(100, 1_000)).unwrap();
+        assert_eq!(table.key(&0, 0).available_at(at_ms(605)), 5 + 10);
+    }
+
+    #[test]
     fn a_pause_evicts_no_key_that_still_owes_when_it_ends() {
         let clock = ManualClock::new();
         let table = Keyed::<u64>::new(Quota::per_minute(1), 1).with_clock(&clock);
@@ -286,6 +311,31 @@ mod own_clock {
         clock.set(at_secs(1_000));
         table.key(&0).pause_until(at_secs(30));
         assert_eq!(table.key(&99).usage_at(T0).used(), 0, "it starts from an evicted key's debt");
+    }
+
+    #[test]
+    fn limit_req_tells_the_time_on_its_clock() {
+        let clock = ManualClock::new();
+        let zone = LimitReq::<u8>::new(quota(1, 1), 0, Delay::Never, 1).with_clock(&clock);
+        clock.set(UNIX);
+        assert_eq!(zone.now(), UNIX);
+    }
+
+    #[test]
+    fn a_partial_take_asks_for_less_each_time_that_it_loses() {
+        /// Each look finds the key full, and each take finds it empty.
+        struct Flickering(Mutex<Vec<Timestamp>>);
+
+        impl Clock for Flickering {
+            fn now(&self) -> Timestamp {
+                self.0.lock().unwrap().pop().expect("too many tries")
+            }
+        }
+
+        let clock = Flickering(Mutex::new([T0, UNIX].repeat(4)));
+        let table = Keyed::<u64>::new(quota(1, 9), 1).with_clock(clock);
+        table.try_acquire_at(&0, 9, T0).unwrap();
+        assert_eq!(table.key(&0).acquire_up_to(3), 0);
     }
 }
 
@@ -306,6 +356,13 @@ mod from_first_call {
             assert_eq!(floods(1, [111, 170, 171]), [5, 0, 5]);
             assert_eq!(wait_of(table.try_acquire_at(&0, 1, origin + secs(170) - NANO)), Some(NANO));
         }
+    }
+
+    #[test]
+    fn a_boundary_aligns_the_windows() {
+        let table = logins().with_boundary(at_secs(20));
+        assert_eq!(flood(&table.key(&0), at_secs(70)), 5);
+        assert_eq!(wait_of(table.try_acquire_at(&0, 1, at_secs(70))), Some(secs(10)));
     }
 
     #[test]

@@ -106,6 +106,11 @@ mod tiers {
     }
 
     #[test]
+    fn a_partial_take_in_a_tier_that_does_not_exist_gets_nothing() {
+        assert_eq!(two_tiers().with_clock(ManualClock::new()).key(&0, 2).acquire_up_to(1), 0);
+    }
+
+    #[test]
     fn sizes_out_of_range_are_named() {
         let error = |tiers, capacity| {
             Tiered::<u64>::try_new(&vec![quota(1, 1); tiers], capacity).unwrap_err().to_string()
@@ -160,6 +165,31 @@ mod tiers {
         let table = two_tiers();
         table.key(&0, SLOW).charge_at(u64::MAX, UNIX);
         assert_eq!(wait_of(table.try_acquire_at(&0, SLOW, 1, UNIX)), None);
+    }
+
+    #[test]
+    fn a_burst_at_the_horizon_counts_when_it_takes_the_total_to_a_power_of_two() {
+        let burst = (1 << 42) - Timestamp::HORIZON.as_nanos() / 64 * 7 / (1 << 17);
+        let table = tiny(&[Quota::new(7, NANO * (1 << 23)).unwrap().with_burst(burst)]);
+        fill(&table, 0..1, burst, Timestamp::HORIZON);
+        assert_eq!(table.key(&0, SLOW).available_at(Timestamp::HORIZON), 0);
+    }
+
+    #[test]
+    fn usage_tells_the_end_of_a_debt_for_146_years_and_then_saturates() {
+        for (debt, nanos) in [(1 << 62, 1 << 62), (3 << 61, u64::MAX)] {
+            let table = tiny(&[Quota::new(1, NANO).unwrap()]);
+            table.key(&0, SLOW).charge_at(debt, T0);
+            assert_eq!(table.key(&0, SLOW).usage_at(T0).reset_after(), Duration::from_nanos(nanos));
+        }
+    }
+
+    #[test]
+    fn a_debt_that_is_too_large_to_tell_shows_as_the_largest() {
+        let table = two_tiers();
+        let key = table.key(&0, SLOW);
+        [u64::MAX, 2].into_iter().for_each(|n| key.charge_at(n, T0));
+        assert_eq!((key.usage_at(T0).used(), key.available_at(T0)), (u64::MAX, 0));
     }
 }
 
@@ -415,6 +445,19 @@ mod bans {
     }
 
     #[test]
+    fn a_pause_takes_the_room_of_a_ban_that_ended_before_an_eviction() {
+        let table = two_tiers();
+        (0..SLOTS).for_each(|key| table.ban_at(&key, at_secs(1), T0).unwrap());
+        fill(&table, 0..SLOTS, 1, at_secs(2));
+        fill(&table, SLOTS..SLOTS + 1, 1, at_secs(3));
+        table.key(&99, SLOW).pause_until(at_secs(9));
+        assert_eq!(
+            table.try_acquire_at(&99, SLOW, 1, at_secs(4)),
+            refusal(Reason::Paused, secs(5))
+        );
+    }
+
+    #[test]
     fn a_ban_for_good_is_never_over_and_one_that_is_over_needs_no_room() {
         let (table, end) = (two_tiers(), Timestamp::from_nanos(u64::MAX));
         (0..SLOTS).for_each(|key| table.ban_at(&key, end, T0).unwrap());
@@ -446,6 +489,20 @@ mod eviction {
     }
 
     #[test]
+    fn a_key_that_owes_at_the_horizon_is_never_idle() {
+        let table = two_tiers();
+        fill(&table, 0..1, 1, Timestamp::HORIZON);
+        assert_eq!(table.occupancy_at(Timestamp::HORIZON + YEAR), 1);
+    }
+
+    #[test]
+    fn empty_slots_are_not_occupied_before_a_change_either() {
+        let table = two_tiers();
+        table.set_quota_at(SLOW, quota(1, 1), UNIX).unwrap();
+        assert_eq!(table.occupancy_at(T0), 0);
+    }
+
+    #[test]
     fn a_stale_call_does_not_find_an_evicted_key_fresh_in_any_tier() {
         let table = two_tiers();
         table.try_acquire_at(&0, FAST, 50, T0).unwrap();
@@ -465,6 +522,18 @@ mod eviction {
         fill(&table, 99..100, 50, UNIX);
         let used = |key| table.key(&key, SLOW).usage_at(UNIX).used();
         assert_eq!([0, 1, 2, 99].map(used), [10, 0, 12, 50]);
+    }
+
+    #[test]
+    fn a_banned_key_is_kept_in_whichever_slot_it_has() {
+        for seed in 0..200 {
+            let table = Tiered::<u64>::new(&[TEN_A_DAY], 8).with_seed(seed).evicting();
+            fill(&table, 1..25, 2, T0);
+            fill(&table, 0..1, 1, T0);
+            table.ban_at(&0, UNIX, T0).unwrap();
+            fill(&table, 25..50, 2, T0);
+            assert_eq!(table.key(&0, SLOW).usage_at(T0).used(), 1, "seed {seed}");
+        }
     }
 
     #[test]

@@ -357,6 +357,14 @@ fn changing_the_limit_keeps_the_count() {
 }
 
 #[test]
+fn a_larger_log_inherits_no_refunds() {
+    let limit = SlidingWindow::new(window(5, 1));
+    limit.charge_at(100, T0);
+    limit.refund_at(100, T0);
+    assert_eq!(flood(&limit.with_max_limit(9), T0), 5);
+}
+
+#[test]
 fn a_sliding_window_of_a_million_is_exact() {
     let sliding = SlidingWindow::new(window(1_000_000, 1));
     let at_micros = |micros: u64| Timestamp::from_nanos(micros * 1_000);
@@ -514,6 +522,15 @@ fn a_reset_keeps_the_edges() {
 }
 
 #[test]
+fn a_grant_after_a_reset_does_not_last_as_long_as_one_that_was_forgotten() {
+    let limit = SlidingWindow::new(window(9, 10));
+    limit.try_acquire_at(2, at_secs(1)).unwrap();
+    limit.reset_at(at_secs(1));
+    limit.try_acquire_at(1, T0).unwrap();
+    assert_eq!(limit.usage_at(at_secs(10)).used(), 0);
+}
+
+#[test]
 fn usage_shows_a_pause_and_a_reset_ends_it() {
     for limit in each_operated(window(5, 10)) {
         limit.try_acquire_at(2, T0).unwrap();
@@ -543,6 +560,16 @@ fn giving_back_part_of_a_middle_grant_moves_no_other_expiry() {
     assert!(sliding.give_back(3, at_secs(2)));
     let left = [3, 10, 11, 12, 13].map(|second| sliding.available_at(at_secs(second)));
     assert_eq!(left, [3, 5, 6, 8, 10]);
+}
+
+#[test]
+fn giving_back_keeps_the_log_reaching_as_far_as_it_did() {
+    let limit = SlidingWindow::new(window(4, 10));
+    [(1, 3), (1, 3), (2, 4)].into_iter().for_each(|(n, at)| limit.charge_at(n, at_secs(at)));
+    assert!(limit.give_back(2, at_secs(4)));
+    [4, 8, 10].into_iter().for_each(|at| limit.charge_at(1, at_secs(at)));
+    assert!(limit.give_back(1, at_secs(10)));
+    assert_eq!(limit.usage_at(at_secs(10)).used(), 4);
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::io::ErrorKind::{FileTooLarge, NotFound};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use penstock::host::{Error, ErrorKind, HostLimiter, Options};
-use penstock::{Control, Feedback, Limit, Reason, Rule};
+use penstock::host::{Error, ErrorKind, HostLimiter, HostTable, Options};
+use penstock::{Control, Feedback, Limit, Reason, Rule, Window};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -98,6 +98,30 @@ fn a_damaged_length_rule_or_clock_is_refused() {
     assert_refused(&with_word(sliding, BODY + 8, 41), ErrorKind::Damaged, "limit is 41");
     let from_another_boot = with_word(with_word(bucket, 128, 1), 136, 1);
     assert_refused(&with_word(from_another_boot, 144, u64::MAX), ErrorKind::Damaged, "clock");
+}
+
+#[test]
+fn a_long_log_is_read_whatever_its_hint_says() {
+    let folder = Folder::new();
+    let rule = Rule::sliding_window(Window::per_second(1_000));
+    let limit = HostLimiter::open(folder.file("log"), rule).unwrap();
+    for (taken, hint) in (0..).zip((0..4_000).step_by(97)) {
+        patch(&folder.file("log"), BODY as u64 + 128, |_| hint);
+        assert_eq!(limit.available_at(UNIX), 1_000 - taken, "hint {hint}");
+        limit.try_acquire_at(1, UNIX).unwrap();
+    }
+}
+
+#[test]
+fn a_table_with_a_damaged_tier_is_refused() {
+    let folder = Folder::new();
+    let open = || HostTable::open(folder.file("table"), &[quota(1, 1); 2], 1);
+    open().unwrap();
+    // The permits in the second tier's first copy.
+    patch(&folder.file("table"), BODY as u64 + 1_280 + 256 + 72, |_| 0);
+    let error = open().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Damaged);
+    assert!(error.to_string().contains("tier 1"), "{error}");
 }
 
 #[test]

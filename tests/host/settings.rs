@@ -1,7 +1,7 @@
 //! What a new file is made with, and what a handle adds to it.
 
 use penstock::host::{HostLimiter, HostTable};
-use penstock::{Limit, Quota, Rule, Window};
+use penstock::{Control, Limit, Quota, Rule, Window};
 
 use crate::common::*;
 use crate::support::Folder;
@@ -20,6 +20,16 @@ fn a_sliding_window_has_room_to_grow_fourfold_within_100_000() {
 fn a_sliding_window_that_is_too_large_names_its_limit() {
     let error = HostLimiter::in_process(sliding(10_000_001)).unwrap_err().to_string();
     assert!(error.ends_with("limit is 10000001, but must be from 1 to 10000000"), "{error}");
+}
+
+#[test]
+fn a_reset_to_a_much_earlier_time_keeps_the_edges() {
+    let rule = Rule::aligned_window(Window::new(1, NANO * 10).unwrap(), T0);
+    let (limit, now) = (HostLimiter::in_process(rule).unwrap(), T0 + NANO * 8);
+    limit.try_acquire_at(1, T0 + NANO * 1_505).unwrap();
+    limit.reset_at(now);
+    limit.try_acquire_at(1, now).unwrap();
+    assert_eq!(wait_of(limit.try_acquire_at(1, now)), Some(NANO * 2));
 }
 
 #[test]

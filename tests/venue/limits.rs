@@ -52,6 +52,11 @@ fn a_request_that_can_never_fit_is_told_so_before_an_edge_too() {
 }
 
 #[test]
+fn a_call_for_nothing_passes_before_an_edge_whatever_it_would_keep() {
+    assert!(aligned().take_at(0, 5, at_ms(19_950)).is_ok());
+}
+
+#[test]
 fn a_retry_is_never_sent_into_the_pause_before_an_edge() {
     let weight = aligned();
     weight.pause_until(at_ms(79_950));

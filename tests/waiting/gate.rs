@@ -27,6 +27,17 @@ fn an_open_gate_grants_anything_and_reads_no_clock() {
 }
 
 #[test]
+fn a_gate_is_closed_until_its_own_clock_reaches_the_time() {
+    let clock = ManualClock::new();
+    let gate = Gate::new().with_clock(&clock);
+    gate.close_until(at_secs(9));
+    assert!(!gate.is_open());
+    assert_eq!([gate.check(1), gate.try_acquire(1)].map(wait_of), [Some(secs(9)); 2]);
+    clock.set(at_secs(9));
+    assert!(gate.is_open() && gate.try_acquire(1).is_ok());
+}
+
+#[test]
 fn a_closed_gate_costs_its_group_nothing_and_stops_empty_calls_under_per_call() {
     let group = (TokenBucket::new(quota(1, 5)), Gate::new());
     group.try_acquire_at(2, T0).unwrap();
