@@ -470,6 +470,16 @@ mod hashing {
     }
 
     #[test]
+    fn so_it_is_under_a_shorter_fingerprint() {
+        let table =
+            penstock::KeyedWindow::<u64>::from_first_call(penstock::Window::per_minute(2), 1)
+                .with_hasher(Unmixed::default());
+        let key = table.key(&0);
+        assert!(key.undo(key.take_at(1, 0, T0).unwrap()));
+        assert_eq!((flood(&key, T0), table.occupancy_at(T0)), (2, 1));
+    }
+
+    #[test]
     fn a_seed_decides_who_is_crowded_out_and_the_default_is_random() {
         let verdicts = |table: Keyed<u64>| {
             (0..2_000).map(|key| table.try_acquire_at(&key, 1, T0).is_ok()).collect::<Vec<_>>()

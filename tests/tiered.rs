@@ -262,6 +262,13 @@ mod changes {
     }
 
     #[test]
+    fn a_change_stamped_at_the_first_nanosecond_counts_from_then() {
+        let table = two_tiers();
+        table.set_quota_at(SLOW, quota(1, 3), T0 + NANO).unwrap();
+        assert_eq!(flood(&table.key(&0, SLOW), T0 + NANO), 3);
+    }
+
+    #[test]
     fn a_stale_call_gets_none_of_the_refill_of_a_raised_rate_or_of_a_very_slow_one() {
         let yearly = Quota::new(1, YEAR).unwrap().with_burst(10);
         for (rate, later) in [(quota(100, 10), T0 + ms(50)), (yearly, T0 + YEAR * 5)] {
@@ -500,6 +507,13 @@ mod eviction {
         let table = two_tiers();
         table.set_quota_at(SLOW, quota(1, 1), UNIX).unwrap();
         assert_eq!(table.occupancy_at(T0), 0);
+    }
+
+    #[test]
+    fn a_call_stamped_before_a_change_can_have_any_empty_slot() {
+        let table = two_tiers();
+        table.set_quota_at(SLOW, quota(1, 10), UNIX).unwrap();
+        fill(&table, 0..SLOTS, 1, UNIX - NANO);
     }
 
     #[test]

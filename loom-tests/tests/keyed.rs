@@ -166,13 +166,29 @@ fn a_key_is_never_judged_by_the_debt_of_the_tenant_after() {
 }
 
 #[test]
-fn two_threads_that_insert_one_key_share_one_bucket() {
+fn a_take_is_never_refused_for_the_debt_of_the_tenant_after() {
     model(2, || {
-        let one = |table: &Table| ask(table, 0, 1, T0);
-        let (table, grants) = race(table(2, 0), [one, one]);
-        assert_eq!(total(&grants.concat()), 2);
-        assert_eq!((table.occupancy_at(T0), table.key(&0).available_at(T0)), (3, 0));
+        let table = table(1, 0);
+        assert_eq!(total(&ask(&table, 0, 1, T0)), 1);
+        let (_, [_, verdict]) = race(
+            table,
+            [|table| table.try_acquire_at(&1, 2, LATE), |table| table.try_acquire_at(&0, 1, LATE)],
+        );
+        assert_ne!(verdict.map_err(|denied| denied.reason()), Err(Reason::Exhausted));
     });
+}
+
+#[test]
+fn two_threads_that_insert_one_key_share_one_bucket() {
+    // The seed decides whether the later proposal is at the lower address.
+    for seed in 0..4 {
+        model(2, move || {
+            let one = |table: &Table| ask(table, 0, 1, T0);
+            let (table, grants) = race(table(2, seed), [one, one]);
+            assert_eq!(total(&grants.concat()), 2);
+            assert_eq!((table.occupancy_at(T0), table.key(&0).available_at(T0)), (3, 0));
+        });
+    }
 }
 
 /// The calls are far enough apart in time to see different slots as free, and so to propose two.
