@@ -257,6 +257,17 @@ mod own_clock {
     }
 
     #[test]
+    fn a_quota_holds_once_it_is_announced_though_its_setter_is_suspended() {
+        let clock = Interrupted::default();
+        let table = Arc::new(Tiered::<u64>::new(&[quota(10, 10)], 1).with_clock(clock.clone()));
+        let bystander = table.clone();
+        let look = move || assert_eq!(bystander.key(&1, 0).available_at(T0), 3);
+        *clock.0.lock().unwrap() = vec![Box::new(look), Box::new(|| ())];
+        table.set_quota(0, quota(3, 3)).unwrap();
+        assert!(clock.0.lock().unwrap().is_empty());
+    }
+
+    #[test]
     fn a_caller_that_wakes_just_as_a_slot_comes_free_gets_it() {
         let clock = clock();
         let table = Keyed::<u64>::new(quota(1, 1), 1).with_clock(&clock);
@@ -291,6 +302,7 @@ mod own_clock {
     fn a_change_is_not_brought_forward_by_readings_that_are_behind() {
         let clock = Interrupted::default();
         let table = Arc::new(Tiered::<u64>::new(&[quota(10, 1_000)], 1).with_clock(clock.clone()));
+        table.set_quota(0, quota(10, 1_000)).unwrap();
         table.try_acquire(&0, 0, 1_000).unwrap();
         let (bystander, time) = (table.clone(), clock.1.clone());
         // It looks while the clock is at zero, and then the setter reads half a second.

@@ -161,6 +161,17 @@ mod tiers {
     }
 
     #[test]
+    fn a_wait_is_exact_where_the_total_needs_no_rounding() {
+        for rate in [3, 7, 13, 999_983] {
+            let table = tiny(&[quota(rate, 2)]);
+            for now in (400..458).map(|step| Timestamp::from_nanos(step << 53)) {
+                fill(&table, 0..1, 1, now);
+                assert_eq!(wait_of(table.try_acquire_at(&0, SLOW, 1, now - NANO)), Some(NANO));
+            }
+        }
+    }
+
+    #[test]
     fn a_debt_that_outlasts_the_horizon_has_no_retry_time() {
         let table = two_tiers();
         table.key(&0, SLOW).charge_at(u64::MAX, UNIX);
