@@ -307,7 +307,7 @@ mod own_clock {
         let (bystander, time) = (table.clone(), clock.1.clone());
         // It looks while the clock is at zero, and then the setter reads half a second.
         let look = move || {
-            bystander.key(&1, 0).available_at(T0);
+            assert_eq!(bystander.key(&1, 0).available_at(T0), 1_000);
             time.set(at_ms(500));
         };
         clock.0.lock().unwrap().push(Box::new(look));
