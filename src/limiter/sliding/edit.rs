@@ -95,3 +95,25 @@ impl View<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::limiter::sliding::log::Log;
+    use crate::sync::{AtomicU64, AtomicU128};
+    use crate::time::Timestamp;
+
+    /// Only a racing edit leaves an entry beyond the fact, or older than it.
+    #[test]
+    fn only_an_entry_that_ends_within_a_fact_and_is_newer_takes_its_stamp() {
+        let stamp = |nanos| Stamp::of(Timestamp::from_nanos(nanos));
+        for (nanos, short_by, expected) in [(10, 0, 10), (10, 1, 20), (30, 0, 20)] {
+            let cells: [AtomicU128; 2] = core::array::from_fn(Log::empty_cell);
+            let log = Log { cells: &cells, hint: &AtomicU64::new(0) };
+            let total = log.decide(|view| view.append(5, stamp(20))).unwrap().after;
+            let view = log.decide(Ok).unwrap();
+            view.backdate(0, view.newest, Entry { stamp: stamp(nanos), total: total - short_by });
+            assert!(log.decide(Ok).unwrap().newest == Entry { stamp: stamp(expected), total });
+        }
+    }
+}
