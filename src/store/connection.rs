@@ -1,7 +1,7 @@
 //! One async connection to one server, shared by all callers and replaced when it fails.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use tokio::sync::{Notify, watch};
@@ -94,12 +94,10 @@ impl<D: Driver> SharedConnection<D> {
         }
     }
 
-    /// Whether a call would find the connection ready. One that is retired closes now, so that it
-    /// keeps no place on a server that has few.
+    /// Whether a call would find the connection ready.
     #[cfg(feature = "postgres")]
     pub(super) fn is_open(&self) -> bool {
-        let mut current = lock(&self.current);
-        current.take_if(|attempt| self.is_over(attempt));
+        let current = self.current();
         current.as_ref().is_some_and(|attempt| matches!(*attempt.outcome.borrow(), Some(Ok(_))))
     }
 
@@ -110,13 +108,19 @@ impl<D: Driver> SharedConnection<D> {
     }
 
     fn attempt(&self) -> Result<Arc<Attempt<D::Connection>>, Error> {
-        let mut current = lock(&self.current);
-        current.take_if(|attempt| self.is_over(attempt));
+        let mut current = self.current();
         if let Some(attempt) = &*current {
             return Ok(attempt.clone());
         }
         self.driver.breaker().start_connecting()?;
         Ok(current.insert(Arc::new(Attempt::start(self.driver.clone()))).clone())
+    }
+
+    /// An attempt that is over is dropped here, so that it keeps no place on a server that has few.
+    fn current(&self) -> MutexGuard<'_, Option<Arc<Attempt<D::Connection>>>> {
+        let mut current = lock(&self.current);
+        current.take_if(|attempt| self.is_over(attempt));
+        current
     }
 
     fn is_over(&self, attempt: &Attempt<D::Connection>) -> bool {

@@ -101,20 +101,16 @@ impl Pool {
     /// No call waits for a further connection while one is open, since a server at its limit of
     /// clients refuses that and serves the rest. One is opened for later calls if all are busy.
     fn least_loaded(&self) -> Load<'_> {
-        let open = self.slots.iter().filter(|slot| slot.connection.is_open());
-        let slot = match open
-            .map(|slot| (slot, slot.load.load(Ordering::Relaxed)))
-            .min_by_key(|each| each.1)
+        let (open, unopened): (Vec<_>, Vec<_>) =
+            self.slots.iter().partition(|slot| slot.connection.is_open());
+        let load = |slot: &Slot| slot.load.load(Ordering::Relaxed);
+        let least = open.into_iter().min_by_key(|slot| load(slot));
+        if least.is_some_and(|slot| load(slot) > 0)
+            && let Some(spare) = unopened.first()
         {
-            None => &self.slots[0],
-            Some((idle, 0)) => idle,
-            Some((busy, _)) => {
-                if let Some(spare) = self.slots.iter().find(|slot| !slot.connection.is_open()) {
-                    spare.connection.open_ahead();
-                }
-                busy
-            }
-        };
+            spare.connection.open_ahead();
+        }
+        let slot = least.unwrap_or(&self.slots[0]);
         slot.load.fetch_add(1, Ordering::Relaxed);
         Load(slot)
     }
