@@ -485,10 +485,6 @@ fn a_window_tells_the_rule_in_force() {
     assert_eq!([fixed.window(), sliding.window()], [window(4, 86_400); 2]);
 }
 
-trait Operated: Feedback + Control {}
-
-impl<L: Feedback + Control> Operated for L {}
-
 fn each_operated(window: Window) -> [Box<dyn Operated>; 3] {
     [
         Box::new(FixedWindow::new(window)),

@@ -9,7 +9,7 @@ mod spans;
 use std::time::{Duration, Instant};
 
 pub use exact_bucket::ExactBucket;
-use penstock::{Denied, Limit, Quota, Timestamp};
+use penstock::{Control, Denied, Feedback, Limit, Quota, Timestamp};
 use proptest::test_runner::{Config, RngSeed};
 pub use spans::{assert_calls_within_quota, assert_within_quota};
 
@@ -18,6 +18,11 @@ pub const T0: Timestamp = Timestamp::ZERO;
 pub const UNIX: Timestamp = Timestamp::from_nanos(1_750_000_000_123_456_789);
 pub const NANO: Duration = Duration::from_nanos(1);
 pub const YEAR: Duration = Duration::from_secs(31_557_600);
+
+/// Lets limits of different kinds stand behind one `dyn`.
+pub trait Operated: Feedback + Control {}
+
+impl<L: Feedback + Control> Operated for L {}
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

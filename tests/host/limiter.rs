@@ -12,10 +12,6 @@ use crate::common::*;
 use crate::script::Script;
 use crate::support::*;
 
-trait Operated: Feedback + Control {}
-
-impl<L: Feedback + Control> Operated for L {}
-
 fn twin(rule: Rule) -> Box<dyn Operated> {
     match rule.kind() {
         RuleKind::TokenBucket(quota) => Box::new(Adjustable::new(quota)),

@@ -62,11 +62,11 @@ fn stored_tiers_and_bans_outlive_their_process() {
 fn a_newcomer_takes_the_slot_of_a_proposal_that_was_left_behind() {
     let folder = Folder::new();
     let table = HostTable::open(folder.file("table"), &[quota(1, 1)], 1).unwrap();
-    let is_seated = |key| table.try_acquire_at(&[key], 0, 1, UNIX).is_ok();
-    assert!((0..16).all(is_seated) && !is_seated(16));
+    let is_admitted = |key| table.try_acquire_at(&[key], 0, 1, UNIX).is_ok();
+    assert!((0..16).all(is_admitted) && !is_admitted(16));
     // The top bit of the first slot, which lies after the headers and one tier.
     patch(&folder.file("table"), 256 + 1_280 + 256 + 8, |high| high | 1 << 63);
-    assert_eq!([16, 17].map(is_seated), [true, false]);
+    assert_eq!([16, 17].map(is_admitted), [true, false]);
 }
 
 /// In each round a victim inserts keys of its own, takes from one that all share, and does `also`.

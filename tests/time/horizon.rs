@@ -1,18 +1,14 @@
 //! Time ends at the horizon in the same way for each kind of limit.
 
 use penstock::{
-    Adjustable, Control, Feedback, FixedWindow, Gate, Keyed, KeyedWindow, Limit, ManualClock,
-    Quota, SlidingWindow, Tiered, Timestamp, TokenBucket, Window,
+    Adjustable, FixedWindow, Gate, Keyed, KeyedWindow, Limit, ManualClock, Quota, SlidingWindow,
+    Tiered, Timestamp, TokenBucket, Window,
 };
 
 use crate::common::*;
 
 const HORIZON: Timestamp = Timestamp::HORIZON;
 const END: Timestamp = Timestamp::from_nanos(u64::MAX);
-
-trait Operated: Feedback + Control {}
-
-impl<L: Feedback + Control> Operated for L {}
 
 /// Runs `test` on each kind of limit, with five permits a minute.
 fn on_each_limit(test: impl Fn(&dyn Operated)) {
