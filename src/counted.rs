@@ -4,8 +4,10 @@ use core::fmt;
 use core::time::Duration;
 
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback, Limit, Receipt, Settle, Waited};
-use crate::rule::Usage;
+use crate::limit::{
+    Call, Control, Feedback, Limit, Moment, Patience, Receipt, Settle, forward, forward_trait,
+    use_clock_of,
+};
 use crate::sync::{AtomicU64, Ordering, Stripes, move_on};
 use crate::time::Timestamp;
 
@@ -139,18 +141,6 @@ impl<L> Counted<L> {
     }
 
     #[inline]
-    fn count_waited<T>(&self, n: u64, verdict: Result<T, Denied>) -> Result<T, Denied> {
-        match verdict {
-            // The waiter will ask again, so its request is still open.
-            Err(denied) if denied.retry_after().is_some() => {
-                self.add(Outcome::RefusedInCheck, n);
-                Err(denied)
-            }
-            verdict => self.count(n, verdict),
-        }
-    }
-
-    #[inline]
     fn count_granted(&self, n: u64) -> u64 {
         self.add(Outcome::Granted, n);
         n
@@ -160,9 +150,13 @@ impl<L> Counted<L> {
 // Methods go to their own twins, provided ones too, so that the limit's fast paths are kept. A wait
 // in parts does not, so that each part is counted as it is taken.
 impl<L: Limit> Limit for Counted<L> {
-    #[inline]
-    fn now(&self) -> Timestamp {
-        self.limit.now()
+    use_clock_of!(limit);
+    forward! { |this| this.limit;
+        fn available() -> u64;
+        fn available_at(now: Timestamp) -> u64;
+        fn plumb_available(moment: Moment) -> u64;
+        fn plumb_undo(receipt: Receipt) -> bool;
+        fn plumb_counts_calls() -> bool;
     }
 
     #[inline]
@@ -186,16 +180,6 @@ impl<L: Limit> Limit for Counted<L> {
     }
 
     #[inline]
-    fn available(&self) -> u64 {
-        self.limit.available()
-    }
-
-    #[inline]
-    fn available_at(&self, now: Timestamp) -> u64 {
-        self.limit.available_at(now)
-    }
-
-    #[inline]
     fn acquire_up_to(&self, n: u64) -> u64 {
         self.count_granted(self.limit.acquire_up_to(n))
     }
@@ -214,66 +198,39 @@ impl<L: Limit> Limit for Counted<L> {
     }
 
     #[inline]
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        self.count(n, self.limit.take_at(n, keep, now))
-    }
-
-    #[inline]
-    fn take_waited_at(&self, n: u64, waited: Waited, now: Timestamp) -> Result<Receipt, Denied> {
-        self.count_waited(n, self.limit.take_waited_at(n, waited, now))
-    }
-
-    #[inline]
-    fn counts_calls(&self) -> bool {
-        self.limit.counts_calls()
-    }
-
-    fn undo(&self, receipt: Receipt) -> bool {
-        self.limit.undo(receipt)
-    }
-
-    fn book_at(&self, n: u64, max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied> {
-        match self.limit.book_at(n, max_wait, now) {
-            // The waiter has time to try again, so its request is still open.
-            Err(denied) if denied.retry_within(max_wait).is_some() => Err(denied),
-            verdict => self.count(n, verdict),
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+        // A waiter that will ask again has not been refused for good.
+        match (self.limit.plumb_take(call), call.patience) {
+            (Err(denied), Patience::Returning(_)) if denied.retry_after().is_some() => {
+                self.add(Outcome::RefusedInCheck, call.n);
+                Err(denied)
+            }
+            (Err(denied), Patience::Booking(max_wait))
+                if denied.retry_within(Duration::from_nanos(max_wait)).is_some() =>
+            {
+                Err(denied)
+            }
+            (verdict, _) => self.count(call.n, verdict),
         }
     }
 
-    fn park_on_clock(&self, deadline: Timestamp) {
-        self.limit.park_on_clock(deadline);
+    #[inline]
+    fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+        self.count_check(call.need(), self.limit.plumb_check(call))
     }
 }
 
 impl<L: Settle> Settle for Counted<L> {
-    fn charge_at(&self, n: u64, now: Timestamp) {
-        self.limit.charge_at(n, now);
-    }
-
-    fn refund_at(&self, n: u64, now: Timestamp) {
-        self.limit.refund_at(n, now);
-    }
+    forward_trait!(Settle, |this| this.limit);
 }
 
 impl<L: Feedback> Feedback for Counted<L> {
-    fn adopt_used_at(&self, used: u64, now: Timestamp) {
-        self.limit.adopt_used_at(used, now);
-    }
-
-    fn pause_until(&self, until: Timestamp) {
-        self.limit.pause_until(until);
-    }
+    forward_trait!(Feedback, |this| this.limit);
 }
 
 /// A reset is of the limit inside. The counts never fall.
 impl<L: Control> Control for Counted<L> {
-    fn usage_at(&self, now: Timestamp) -> Usage {
-        self.limit.usage_at(now)
-    }
-
-    fn reset_at(&self, now: Timestamp) {
-        self.limit.reset_at(now);
-    }
+    forward_trait!(Control, |this| this.limit);
 }
 
 impl<L: fmt::Debug> fmt::Debug for Counted<L> {

@@ -21,7 +21,7 @@ pub enum Reason {
     TooLarge,
     /// A keyed table has no room for a new key.
     Crowded,
-    /// The limit was told to pause, or the key is banned.
+    /// The limit was told to [pause](crate::Feedback::pause_until) until a certain time.
     Paused,
     /// The timestamp is past [`Timestamp::HORIZON`].
     OutOfRange,
@@ -29,10 +29,12 @@ pub enum Reason {
     TooManyWaiters,
     /// The store behind a shared limit cannot be reached.
     Unavailable,
-    /// A [`Gate`](crate::Gate) is closed until somebody opens it.
+    /// An operator has stopped the limit, or closed a [`Gate`](crate::Gate), until further notice.
     Closed,
     /// The call names a tier that the table does not have.
     UnknownTier,
+    /// The key is banned. Even a request for zero permits is refused.
+    Banned,
 }
 
 const NO_KNOWN_TIME: u64 = u64::MAX;
@@ -112,10 +114,15 @@ impl Denied {
         (wait <= time_left || self.reason == Reason::Closed).then(|| wait.min(time_left))
     }
 
-    /// Whether opening a gate could end this refusal early.
+    /// Whether somebody could end this refusal at any moment, by opening a gate or ending a pause.
     #[cfg(feature = "std")]
-    pub(crate) fn may_be_a_gates(&self) -> bool {
+    pub(crate) fn can_end_early(&self) -> bool {
         matches!(self.reason, Reason::Closed | Reason::Paused)
+    }
+
+    /// The same refusal, for another reason.
+    pub(crate) fn because(self, reason: Reason) -> Self {
+        Self { reason, ..self }
     }
 
     /// Whichever refusal lasts longer; on a tie, `self`.
@@ -144,9 +151,10 @@ impl fmt::Display for Denied {
             Reason::Paused => "the limit is paused",
             Reason::OutOfRange => "the timestamp is past the year 2100",
             Reason::TooManyWaiters => "too many callers are waiting",
-            Reason::Closed => "the gate is closed",
+            Reason::Closed => "the limit is stopped, or its gate is closed",
             Reason::Unavailable => "the limit's store cannot be reached",
             Reason::UnknownTier => "there is no such tier",
+            Reason::Banned => "the key is banned",
         })?;
         if let Some(member) = self.member() {
             write!(f, " (member {member})")?;

@@ -79,6 +79,8 @@ mod memory;
 #[cfg(feature = "alloc")]
 pub mod queue;
 mod rule;
+#[cfg(feature = "alloc")]
+mod slab;
 #[cfg(any(feature = "redis-plain", feature = "postgres", feature = "zookeeper"))]
 mod store;
 mod sync;
@@ -97,9 +99,11 @@ pub use config_error::ConfigError;
 pub use counted::{Counted, Counts};
 pub use denied::{Denied, Reason};
 pub use ip_key::IpKey;
+#[doc(hidden)]
+pub use limit::plumbing;
 pub use limit::{
-    AdjustableHeadroom, Control, Feedback, Headroom, Limit, PerCall, Receipt, Settle, Waited,
-    try_acquire_all, try_acquire_all_at,
+    AdjustableHeadroom, Control, Feedback, Headroom, Limit, PerCall, Settle, try_acquire_all,
+    try_acquire_all_at,
 };
 #[cfg(penstock_loom)]
 pub use limiter::ChangingWindow;

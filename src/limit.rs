@@ -1,50 +1,52 @@
 //! What every limiter can do, and the ways to combine them.
 
 mod all;
+#[cfg(feature = "std")]
+mod blocking;
 mod control;
 mod forward;
 mod headroom;
 #[cfg(feature = "std")]
 mod parts;
 mod per_call;
-mod receipt;
+pub mod plumbing;
 #[cfg(feature = "alloc")]
 mod schedule;
 mod settle;
-mod waited;
 
+#[cfg(feature = "std")]
 use core::time::Duration;
 
 pub use all::{try_acquire_all, try_acquire_all_at};
+#[cfg(feature = "std")]
+pub(crate) use blocking::{park, park_after_refusal};
 pub use control::Control;
-pub(crate) use forward::use_clock;
+pub(crate) use forward::{calls_by_plumbing, forward, forward_trait, use_clock, use_clock_of};
 pub use headroom::{AdjustableHeadroom, Headroom};
 #[cfg(feature = "std")]
 pub(crate) use parts::Parts;
 pub use per_call::PerCall;
-pub use receipt::Receipt;
+pub(crate) use plumbing::{Call, Moment, Patience, Receipt};
 #[cfg(feature = "alloc")]
 pub(crate) use schedule::Schedule;
 pub use settle::{Feedback, Settle};
-pub use waited::Waited;
 
 use crate::denied::Denied;
-#[cfg(feature = "std")]
-use crate::sync::{Openings, this_thread};
-use crate::time::Timestamp;
+use crate::time::{Clock, SystemReading, Timestamp};
 
 /// Something that grants permits. Import this trait to call any limiter.
 ///
 /// Each call that reads the clock has an `_at` twin that takes the time instead. Asking for zero
-/// permits succeeds and changes nothing, except where a [`PerCall`] counts the call. Only the
-/// `blocking` calls ever wait.
+/// permits succeeds and changes nothing, unless a [`PerCall`] counts the call or the key is banned.
+/// Only the `blocking` calls ever wait.
 ///
 /// A grant orders no other memory: a limiter is not a lock.
 ///
 /// # Several limits
 /// References, `Box`es and `Arc`s of limits are limits. So are tuples, arrays, slices and `Vec`s of
-/// them, which grant from every member or from none, and read the first member's clock once. If a
-/// race is lost halfway, what cannot be [undone](Limit::undo) is forfeited.
+/// them, which grant from every member or from none. Each member judges by its own clock, unless
+/// the caller gives the time. If a race is lost halfway, the group gives back what it safely can,
+/// and the rest is forfeited.
 ///
 /// A limit that is in a group twice pays twice, but is checked as if it paid once: a take can be
 /// refused after a check or a `retry_after` said that it would pass. List it once, with its whole
@@ -59,11 +61,32 @@ use crate::time::Timestamp;
 /// ```
 ///
 /// # Implementing
-/// Four methods are required. The last six are called by groups, queues and waits rather than by
-/// you, and a wrapper should forward them: [`take_at`](Limit::take_at),
-/// [`take_waited_at`](Limit::take_waited_at), [`counts_calls`](Limit::counts_calls),
-/// [`undo`](Limit::undo), [`book_at`](Limit::book_at) and `park_on_clock`. One that does not is
-/// still a right limit, but loses what each of them adds.
+/// Four methods are required, and a limit that has them can join groups, pace queues and be waited
+/// for. It keeps no line of waiters, and a group that loses a race cannot give its permits back.
+///
+/// ```
+/// use penstock::{Denied, Limit, Quota, Timestamp, TokenBucket};
+///
+/// /// Each permit costs two.
+/// struct Doubled(TokenBucket);
+///
+/// impl Limit for Doubled {
+///     fn now(&self) -> Timestamp {
+///         self.0.now()
+///     }
+///     fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+///         self.0.try_acquire_at(n.saturating_mul(2), now)
+///     }
+///     fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+///         self.0.check_at(n.saturating_mul(2), now)
+///     }
+///     fn available_at(&self, now: Timestamp) -> u64 {
+///         self.0.available_at(now) / 2
+///     }
+/// }
+///
+/// assert_eq!(Doubled(TokenBucket::new(Quota::per_hour(10))).acquire_up_to(99), 5);
+/// ```
 #[diagnostic::on_unimplemented(
     note = "a keyed limiter is a limit through `.key(&key)`, and `Fair` through `.get_ref()`"
 )]
@@ -90,13 +113,7 @@ pub trait Limit {
     /// Takes as many permits as there are at `now`, up to `n`, and tells how many.
     #[must_use]
     fn acquire_up_to_at(&self, n: u64, now: Timestamp) -> u64 {
-        let mut want = n.min(self.available_at(now));
-        while want > 0 && self.try_acquire_at(want, now).is_err() {
-            let left = self.available_at(now);
-            // Halving ends the loop even where a group counts one limit twice.
-            want = if left < want { left } else { want / 2 };
-        }
-        want
+        take_up_to(self, n, now.into())
     }
 
     /// Takes `n` permits, or none.
@@ -174,8 +191,8 @@ pub trait Limit {
     /// race when they wake. To wake on time, give the limit a [`PreciseClock`](crate::PreciseClock).
     ///
     /// A refund, a reset or a raised quota wakes nobody. A thread that has its place in such a line
-    /// keeps the time that it was given, and any other looks again within 50 ms. Opening a
-    /// [`Gate`](crate::Gate) wakes them at once.
+    /// keeps the time that it was given, unless the limit is paused then, and any other looks again
+    /// within 50 ms. Opening a [`Gate`](crate::Gate) or ending a pause wakes them at once.
     ///
     /// ```
     /// use penstock::{Limit, ManualClock, Quota, TokenBucket};
@@ -212,24 +229,7 @@ pub trait Limit {
     /// As soon as it is known that the permits will not come in time. Nothing is taken.
     #[cfg(feature = "std")]
     fn acquire_blocking_timeout(&self, n: u64, timeout: Duration) -> Result<(), Denied> {
-        let mut now = self.now();
-        let deadline = now + timeout;
-        let due = loop {
-            let (time_left, openings) =
-                (deadline.saturating_duration_since(now), Openings::so_far());
-            let denied = match self.book_at(n, time_left, now) {
-                Ok(due) => break due,
-                Err(denied) => denied,
-            };
-            let wait = denied.retry_within(time_left).ok_or(denied)?;
-            park_after_refusal(self, denied, openings, now + wait);
-            now = self.now();
-        };
-        while now < due {
-            self.park_on_clock(due);
-            now = self.now();
-        }
-        Ok(())
+        blocking::acquire(self, n, timeout)
     }
 
     /// [`acquire_blocking`](Limit::acquire_blocking) for any `n`: what is more than the limit grants
@@ -252,90 +252,73 @@ pub trait Limit {
     #[cfg(feature = "std")]
     fn acquire_in_parts_blocking(&self, n: u64) -> Result<(), Denied> {
         let mut parts = Parts::new(n);
-        while let Some(part) = parts.next(self, self.now()) {
+        while let Some(part) = parts.next(self, Moment::read(self)) {
             self.acquire_blocking(part).or_else(|denied| parts.put_back(part, denied))?;
         }
         Ok(())
     }
 
-    /// For groups and [`Headroom`]: takes `n` permits if `keep` more are left after them.
+    /// The clock that blocking waits sleep on. By default they sleep in real time.
     ///
-    /// The default checks and then takes, so a race can eat into `keep`; and it cannot be undone.
-    ///
-    /// # Errors
-    /// If fewer than `n + keep` permits are there.
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        if keep > 0 {
-            self.check_at(with_kept(n, keep), now)?;
-        }
-        self.try_acquire_at(n, now).map(|()| Receipt::default())
+    /// A limit of your own needs this only if its clock does not follow real time, as a
+    /// [`ManualClock`](crate::ManualClock) does not. A wrapper returns its inner limit's.
+    fn waits_on(&self) -> Option<&dyn Clock> {
+        None
     }
 
-    /// For queues and async waits: a take by a caller that will ask again if it is refused.
-    ///
-    /// The default is a plain [`try_acquire_at`](Limit::try_acquire_at), or in a group
-    /// [`take_at`](Limit::take_at). A [`WarmUp`](crate::WarmUp) learns from `waited` how late the
-    /// caller's timer was, and does not count that time as idle.
-    ///
-    /// # Errors
-    /// If the permits are not all there.
-    #[inline(always)]
-    fn take_waited_at(&self, n: u64, waited: Waited, now: Timestamp) -> Result<Receipt, Denied> {
-        match waited.keep {
-            None => self.try_acquire_at(n, now).map(|()| Receipt::default()),
-            Some(keep) => self.take_at(n, keep, now),
-        }
-    }
+    // The rest is plumbing: see that module. The defaults are right for any limit.
 
-    /// For waits: whether even a call for zero permits takes one, as under a [`PerCall`]. Such a call
-    /// must wait its turn.
+    /// [`now`](Limit::now), from a reading of the system's clock that a group shares.
+    #[doc(hidden)]
     #[inline]
-    fn counts_calls(&self) -> bool {
+    fn plumb_now(&self, _system: &mut SystemReading) -> Timestamp {
+        self.now()
+    }
+
+    /// The default checks and then takes, so a race can eat into what the call keeps back.
+    #[doc(hidden)]
+    #[inline]
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+        if call.keep > 0 {
+            self.plumb_check(call)?;
+        }
+        self.try_acquire_at(call.n, call.time()).map(|()| Receipt::default())
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+        self.check_at(call.need(), call.time())
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    fn plumb_available(&self, moment: Moment) -> u64 {
+        self.available_at(moment.time())
+    }
+
+    /// Gives back permits that were not used. It declines, with `false`, unless that is sure to be
+    /// safe: as a rule, once anyone else has taken a permit.
+    #[doc(hidden)]
+    fn plumb_undo(&self, _receipt: Receipt) -> bool {
         false
     }
 
-    /// For groups: gives back unused permits that this limit's [`take_at`](Limit::take_at) took.
-    ///
-    /// It declines, with `false`, unless that is sure to be safe: as a rule, once anyone else has
-    /// taken a permit.
-    fn undo(&self, _receipt: Receipt) -> bool {
+    /// Whether even a call for zero permits takes one, as under a [`PerCall`].
+    #[doc(hidden)]
+    #[inline]
+    fn plumb_counts_calls(&self) -> bool {
         false
     }
-
-    /// For waits: takes `n` permits that are due within `max_wait`, and tells when they are due.
-    ///
-    /// The default keeps no line of waiters, and takes only permits that are there now.
-    ///
-    /// # Errors
-    /// If nothing was booked.
-    fn book_at(&self, n: u64, _max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied> {
-        self.try_acquire_at(n, now).map(|()| now)
-    }
-
-    /// For waits: [`Clock::park_until`](crate::Clock::park_until) on this limit's clock.
-    #[cfg(feature = "std")]
-    fn park_on_clock(&self, deadline: Timestamp) {
-        crate::time::park_for(deadline.saturating_duration_since(self.now()));
-    }
 }
 
-/// Parks until about `wake_at`, or until a gate opens. `openings` is from before the refused call.
-#[cfg(feature = "std")]
-pub(crate) fn park_after_refusal(
-    limit: &(impl Limit + ?Sized),
-    denied: Denied,
-    openings: Openings,
-    wake_at: Timestamp,
-) {
-    if !denied.may_be_a_gates() {
-        limit.park_on_clock(wake_at);
-    } else if let Some(_listener) = openings.listen(&this_thread()) {
-        limit.park_on_clock(wake_at);
+/// Takes as many permits as there are, up to `n`, and tells how many.
+pub(crate) fn take_up_to(limit: &(impl Limit + ?Sized), n: u64, moment: Moment) -> u64 {
+    let mut want = n.min(limit.plumb_available(moment));
+    while want > 0 && limit.plumb_take(Call::new(want, moment)).is_err() {
+        let left = limit.plumb_available(moment);
+        // Halving ends the loop even where a group counts one limit twice.
+        want = if left < want { left } else { want / 2 };
     }
-}
-
-/// The permits that must be there for `n` to be taken with `keep` left. Zero always succeeds.
-#[inline]
-fn with_kept(n: u64, keep: u64) -> u64 {
-    if n == 0 { 0 } else { n.saturating_add(keep) }
+    want
 }

@@ -6,13 +6,13 @@ use super::error::Error;
 use super::header::HEADER_LEN;
 use super::memory::Memory;
 use super::time_base::TimeBase;
-use crate::time::{Clock, SystemClock, Timestamp};
+use crate::time::{Clock, SystemClock, SystemReading, Timestamp};
 
 /// The clock of a limit's file. It reads as Unix time, and the same in every process to 100 µs.
 ///
 /// It is set from the wall clock once in each boot, and never runs backwards. [`SystemClock`] is set
 /// once in each process, so the two differ in a process that started after a step of the wall clock.
-/// Give this one to limits of the process that share a group with the file's, and they always agree.
+/// Give this one to other limits of the process if you pass the same timestamps to them all.
 ///
 /// ```
 /// use penstock::host::HostLimiter;
@@ -67,7 +67,12 @@ fn wall_time() -> Timestamp {
 impl Clock for HostClock {
     #[inline]
     fn now(&self) -> Timestamp {
-        let now = SystemClock.now().as_nanos().wrapping_add(self.skew);
+        self.now_sharing(&mut SystemReading::default())
+    }
+
+    #[inline]
+    fn now_sharing(&self, system: &mut SystemReading) -> Timestamp {
+        let now = system.get().as_nanos().wrapping_add(self.skew);
         time_base(&self.memory).cover(now);
         Timestamp::from_nanos(now)
     }

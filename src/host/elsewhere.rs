@@ -15,16 +15,16 @@ fn unsupported<T>() -> io::Result<T> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+pub(super) fn allocate(_file: &File, _len: u64) -> io::Result<()> {
+    unsupported()
+}
+
 pub(super) struct Draft {
     pub(super) file: File,
 }
 
 impl Draft {
     pub(super) fn new(_folder: &Path) -> io::Result<Self> {
-        unsupported()
-    }
-
-    pub(super) fn allocate(&self, _len: u64) -> io::Result<()> {
         unsupported()
     }
 

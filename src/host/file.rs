@@ -4,7 +4,7 @@
 //! Of processes that race to make it, one links its own and all open that.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::vec::Vec;
@@ -12,10 +12,11 @@ use std::{format, thread};
 
 use super::clock::HostClock;
 use super::error::{Error, ErrorKind};
-use super::header::{BODY_START, HEADER_LEN, Header, Kind, Shape};
-use super::memory::{Memory, Words};
+use super::header::{BODY_START, HEADER_LEN, Header, Kind, Shape, VERSION, too_long};
+use super::memory::Memory;
 use super::options::Options;
-use super::os::{Draft, FileLock, this_boot};
+use super::os::{Draft, FileLock, allocate, this_boot};
+use crate::slab::{Slab, Words};
 use crate::sync::SpinLock;
 use crate::time::SystemClock;
 
@@ -27,6 +28,20 @@ impl Blank {
     pub(super) fn put<T: Words>(&mut self, offset: usize, value: T) {
         self.0.put(BODY_START + offset, value);
     }
+}
+
+/// How the body of one [`Kind`] of file is checked, and brought up to today's version.
+pub(super) trait Format {
+    const KIND: Kind;
+
+    /// Refuses a body of any version that is not sound, and tells how long today's version of it is.
+    ///
+    /// It runs before anything is written, and must not read the clock. It must refuse
+    /// [`params`](SharedFile::params) that do not fit the [`body_len`](SharedFile::body_len).
+    fn check(&self, file: &SharedFile) -> Result<u64, Error>;
+
+    /// Fills in what version 1 lacks. It must be safe to stop anywhere, and then run again.
+    fn upgrade(&self, file: &SharedFile) -> Result<(), Error>;
 }
 
 /// A mapped file whose header is valid. Its body may hold anything.
@@ -44,14 +59,12 @@ enum Home {
 
 impl SharedFile {
     /// Joins the file at `path`, or first makes one of `shape` whose body `fill` writes.
-    ///
-    /// `check` is as for [`attach`](SharedFile::attach): the file that is there may have any shape.
     pub(super) fn open(
         path: &Path,
         options: Options,
         shape: Shape,
         fill: impl FnOnce(&mut Blank),
-        check: impl FnOnce(&Self) -> Result<(), Error>,
+        format: &impl Format,
     ) -> Result<Self, Error> {
         if options.mode & 0o600 != 0o600 || options.mode > 0o777 {
             let mode = options.mode;
@@ -61,31 +74,57 @@ impl SharedFile {
         if let Ok(false) = path.try_exists() {
             create(path, options.mode, shape, fill).map_err(|error| error.at(Some(path)))?;
         }
-        Self::attach(path, shape.kind, check)
+        Self::attach(path, format)
     }
 
-    /// Joins the file at `path`.
-    ///
-    /// `check` runs before anything is written, and must not read the clock. It must refuse
-    /// [`params`](SharedFile::params) that do not fit the [`body_len`](SharedFile::body_len).
-    pub(super) fn attach(
-        path: &Path,
-        kind: Kind,
-        check: impl FnOnce(&Self) -> Result<(), Error>,
-    ) -> Result<Self, Error> {
+    /// Joins the file at `path`, and upgrades it if it is of version 1.
+    pub(super) fn attach<F: Format>(path: &Path, format: &F) -> Result<Self, Error> {
         let attach = || {
             let boot = this_boot()?;
             let opened = File::options().read(true).write(true).open(path);
             let file = opened.map_err(Error::cannot("open the file"))?;
-            let header = read_header(&file, kind)?;
-            let memory =
-                Memory::of_file(&file, header.file_len()).map_err(Error::cannot("map the file"))?;
-            let mut shared = Self::new(header, memory, Home::File { file, path: path.into() });
-            check(&shared)?;
+            let header = match read_header(&file, F::KIND) {
+                Ok(header) if header.version == VERSION => header,
+                // A header that another process is just upgrading can be read half written.
+                Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+                _ => Self::upgrade(&file, path, format)?,
+            };
+            let mut shared = Self::map(&file, header, path)?;
+            format.check(&shared)?;
             shared.clock = HostClock::join(shared.memory.clone(), boot)?;
             Ok(shared)
         };
         attach().map_err(|error: Error| error.at(Some(path)))
+    }
+
+    /// The counts stay where they are, so a process of the last release that has the file open goes
+    /// on sharing them. The new header is written last: until then the file is still of version 1, and
+    /// if this process is killed, the next to open the file starts again.
+    fn upgrade<F: Format>(file: &File, path: &Path, format: &F) -> Result<Header, Error> {
+        let (_lock, cannot) = (lock(file)?, Error::cannot("upgrade the file"));
+        let mut header = read_header(file, F::KIND)?;
+        if header.version < VERSION {
+            header.shape.body_len = format.check(&Self::map(file, header, path)?)?;
+            header.version = VERSION;
+            if file.metadata().map_err(&cannot)?.len() > header.file_len() {
+                return Err(too_long());
+            }
+            allocate(file, header.file_len()).map_err(&cannot)?;
+            let upgraded = Self::map(file, header, path)?;
+            format.upgrade(&upgraded)?;
+            upgraded.flush()?;
+            { file }
+                .rewind()
+                .and_then(|()| { file }.write_all(&header.to_bytes()))
+                .map_err(cannot)?;
+        }
+        Ok(header)
+    }
+
+    fn map(file: &File, header: Header, path: &Path) -> Result<Self, Error> {
+        let mapped = || Ok((Memory::of_file(file, header.file_len())?, file.try_clone()?));
+        let (memory, file) = mapped().map_err(Error::cannot("map the file"))?;
+        Ok(Self::new(header, memory, Home::File { file, path: path.into() }))
     }
 
     /// The same layout in memory of this process alone.
@@ -105,6 +144,10 @@ impl SharedFile {
 
     pub(super) fn params(&self) -> [u64; 4] {
         self.header.shape.params
+    }
+
+    pub(super) fn is_version_1(&self) -> bool {
+        self.header.version == 1
     }
 
     pub(super) fn body_len(&self) -> u64 {
@@ -143,6 +186,11 @@ impl SharedFile {
         self.memory.slice(BODY_START + offset, len)
     }
 
+    /// A [`slice`](SharedFile::slice) that outlives this handle.
+    pub(super) fn slab<T: Words>(&self, offset: usize, len: usize) -> Slab<T> {
+        self.memory.slab(BODY_START + offset, len)
+    }
+
     /// Runs `set` while no other thread or process is in such a call.
     pub(super) fn as_only_setter<T>(&self, set: impl FnOnce() -> T) -> Result<T, Error> {
         match &self.home {
@@ -174,7 +222,7 @@ fn create(
     let folder = folder.unwrap_or(Path::new("."));
     let build = || {
         let draft = Draft::new(folder)?;
-        draft.allocate(header.file_len())?;
+        allocate(&draft.file, header.file_len())?;
         (&draft.file).write_all(&header.to_bytes())?;
         fill(&mut Blank(Memory::of_file(&draft.file, header.file_len())?));
         match draft.link(path, mode) {
@@ -195,6 +243,7 @@ fn read_header(file: &File, kind: Kind) -> Result<Header, Error> {
         return Err(Error::new(ErrorKind::ForeignFile, "not a regular file"));
     }
     let mut start = Vec::new();
+    { file }.rewind().map_err(&cannot_read)?;
     file.take(HEADER_LEN as u64).read_to_end(&mut start).map_err(&cannot_read)?;
     Header::parse(&start, metadata.len(), kind)
 }

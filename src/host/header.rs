@@ -1,4 +1,4 @@
-//! The part of a file that never changes. `docs/host.md` has the layout.
+//! The part of a file that only an upgrade changes. `docs/host.md` has the layout.
 
 use std::format;
 use std::hash::{BuildHasher, RandomState};
@@ -7,7 +7,7 @@ use super::error::{Error, ErrorKind};
 
 /// No text starts with its first byte.
 const MAGIC: [u8; 8] = *b"\x89PENSTCK";
-const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
 const WORDS: usize = 16;
 
 /// Where the clock's words start, just after the header.
@@ -42,6 +42,7 @@ pub(super) struct Shape {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Header {
+    pub(super) version: u64,
     pub(super) shape: Shape,
     /// Random, for hashing keys.
     pub(super) key: [u64; 2],
@@ -57,7 +58,11 @@ impl Header {
     pub(super) fn new(shape: Shape) -> Self {
         // The standard library seeds this from the system. The process id parts forked siblings.
         let random = RandomState::new();
-        Self { shape, key: [0, 1].map(|half| random.hash_one((std::process::id(), half))) }
+        Self {
+            version: VERSION,
+            shape,
+            key: [0, 1].map(|half| random.hash_one((std::process::id(), half))),
+        }
     }
 
     pub(super) fn file_len(&self) -> u64 {
@@ -66,7 +71,7 @@ impl Header {
 
     pub(super) fn to_bytes(self) -> [u8; HEADER_LEN] {
         let Shape { kind, params: [a, b, c, d], body_len } = self.shape;
-        let words = [VERSION, kind as u64, body_len, a, b, c, d, self.key[0], self.key[1]];
+        let words = [self.version, kind as u64, body_len, a, b, c, d, self.key[0], self.key[1]];
         let mut bytes = [[0; 8]; WORDS];
         bytes[0] = MAGIC;
         bytes[1..=words.len()].copy_from_slice(&words.map(u64::to_ne_bytes));
@@ -102,17 +107,17 @@ impl Header {
         if words.len() < WORDS {
             return Err(cut_short(BODY_START as u64));
         }
-        if word(1) != VERSION || word(WORDS - 1) != checksum(&start[..HEADER_LEN - 8]) {
+        if word(1) == 0 || word(WORDS - 1) != checksum(&start[..HEADER_LEN - 8]) {
             return Err(Error::damaged("its header does not match its checksum"));
         }
         let found = [Kind::Limiter, Kind::Table].into_iter().find(|&kind| kind as u64 == word(2));
         let found = found.ok_or_else(|| Error::damaged("it is of no known kind"))?;
         let shape = Shape { kind, body_len: word(3), params: [4, 5, 6, 7].map(word) };
-        let header = Self { shape, key: [8, 9].map(word) };
+        let header = Self { version: word(1), shape, key: [8, 9].map(word) };
         if file_len < header.file_len() {
             Err(cut_short(header.file_len()))
-        } else if file_len > header.file_len() {
-            Err(Error::damaged("it is longer than it was made"))
+        } else if file_len > header.file_len() && header.version == VERSION {
+            Err(too_long())
         } else if found != kind {
             Err(mismatch(found.name(), kind.name()))
         } else {
@@ -123,4 +128,8 @@ impl Header {
 
 pub(super) fn mismatch(found: &str, wanted: &str) -> Error {
     Error::new(ErrorKind::Mismatch, format_args!("the limit is {found}, not {wanted}"))
+}
+
+pub(super) fn too_long() -> Error {
+    Error::damaged("it is longer than it was made")
 }

@@ -4,10 +4,10 @@ use std::path::Path;
 use super::clock::HostClock;
 use super::error::Error;
 use super::file::{Blank, SharedFile};
-use super::header::Kind;
-use super::layout::{AnyProtocol, Layout, Mapped};
+use super::layout::Layout;
+use super::mapped::{Expected, Mapped};
 use super::options::Options;
-use crate::limiter::{Protocol, impl_limit_by_protocol};
+use crate::limiter::limit_by_front;
 use crate::rule::Rule;
 use crate::time::{Clock, Timestamp};
 
@@ -65,8 +65,13 @@ impl HostLimiter {
         let rule = rule.into();
         let layout = Layout::new(rule, options.max_limit)?;
         let fill = |body: &mut Blank| layout.fill(body, rule);
-        let check = |file: &SharedFile| sound_layout(file)?.check_algorithm(rule);
-        Self::on(SharedFile::open(path.as_ref(), options, layout.shape(), fill, check)?)
+        Self::on(SharedFile::open(
+            path.as_ref(),
+            options,
+            layout.shape(),
+            fill,
+            &Expected(Some(rule)),
+        )?)
     }
 
     /// Joins the limit at `path`, whatever its rule. It never makes a file.
@@ -87,8 +92,7 @@ impl HostLimiter {
     /// If the file cannot be opened for writing, or is foreign, cut short, damaged, newer or a
     /// table; and on a system other than Linux.
     pub fn attach(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let check = |file: &SharedFile| sound_layout(file).map(drop);
-        Self::on(SharedFile::attach(path.as_ref(), Kind::Limiter, check)?)
+        Self::on(SharedFile::attach(path.as_ref(), &Expected(None))?)
     }
 
     /// A limit of this process alone, with no file, on any system. It is for programs in which the
@@ -120,21 +124,16 @@ impl HostLimiter {
         HostLimiter { mapped: self.mapped, clock }
     }
 
-    /// The file's clock, for limits that share a group with this one.
+    /// The file's clock, for other limits that are given the same timestamps.
     pub fn clock(&self) -> HostClock {
         self.clock.clone()
     }
 }
 
-fn sound_layout(file: &SharedFile) -> Result<Layout, Error> {
-    let layout = Layout::read(file)?;
-    layout.check_rule(file).map(|()| layout)
-}
-
 impl<C: Clock> HostLimiter<C> {
     /// The rule in force.
     pub fn rule(&self) -> Rule {
-        self.protocol().any().rule()
+        self.mapped.rule()
     }
 
     /// The most that [`set_rule`](HostLimiter::set_rule) can raise a sliding window's limit to. Other
@@ -145,12 +144,10 @@ impl<C: Clock> HostLimiter<C> {
 
     /// Changes the rule for all processes, while they call. What is used carries over:
     ///
-    /// - A bucket's used permits are paid back at the new rate.
-    /// - A fixed window's latest window keeps its count, and closes a new period after it opened.
-    ///   So a shorter period can close it at once, which brings a whole new limit. A longer one can
-    ///   open it again, and its grants can then be given back.
-    /// - An aligned window keeps its count until the next of the new edges, which brings a whole new
-    ///   limit: so move the edges in the middle of a window.
+    /// - A bucket's used permits are paid back as [`Adjustable`](crate::Adjustable)'s are.
+    /// - A fixed or aligned window keeps its count. It stays open for as long as it would have, but
+    ///   for one new period at most, and then until the new rule closes it. So moving the edges, or
+    ///   changing the period back and forth, brings no second allowance.
     /// - A sliding window's grants that still count do so for the new period. One that has expired
     ///   may count again under a longer period, but only if the log still holds it.
     ///
@@ -174,8 +171,7 @@ impl<C: Clock> HostLimiter<C> {
         self.set_rule_at(rule, self.clock.now())
     }
 
-    /// [`set_rule`](HostLimiter::set_rule) at `now`. It does not schedule a change: like a take, a
-    /// change that is stamped ahead closes the windows in between.
+    /// [`set_rule`](HostLimiter::set_rule) at `now`. It does not schedule a change.
     ///
     /// # Errors
     /// As for `set_rule`.
@@ -185,18 +181,16 @@ impl<C: Clock> HostLimiter<C> {
         self.mapped.file.as_only_setter(|| self.mapped.set_rule(rule, now))
     }
 
-    /// Grants nothing until somebody calls [`resume`](HostLimiter::resume) or resets the limit.
-    /// Waiters with no timeout go on waiting.
+    /// Stops the limit for all processes, until somebody calls [`resume`](HostLimiter::resume).
     ///
-    /// It is a [`pause_until`](crate::Feedback::pause_until) of [`Timestamp::HORIZON`]. So calls are
-    /// refused as [`Paused`](crate::Reason::Paused), and `retry_after` and `paused_for` are the time
-    /// from now to the end of 2100.
+    /// It answers as a closed [`Gate`](crate::Gate) does: calls are refused as
+    /// [`Closed`](crate::Reason::Closed), and waiters go on waiting. A reset does not end the stop.
     pub fn pause(&self) {
-        // The latest time that a refusal can name. On a refusal that names none, waiters give up.
-        self.protocol().pause().extend(Timestamp::HORIZON);
+        self.mapped.pause().stop();
     }
 
-    /// Ends any pause. What is used stays used.
+    /// Ends a stop. What is used stays used, and a pause that the other side asked for stays in force:
+    /// [`end_pause`](crate::Feedback::end_pause) ends that.
     ///
     /// ```
     /// use penstock::host::HostLimiter;
@@ -210,7 +204,7 @@ impl<C: Clock> HostLimiter<C> {
     /// # Ok::<(), penstock::host::Error>(())
     /// ```
     pub fn resume(&self) {
-        self.protocol().pause().lift();
+        self.mapped.pause().resume();
     }
 
     /// Takes back `n` permits of the grant whose time was `granted`, and tells whether that lowered
@@ -219,9 +213,6 @@ impl<C: Clock> HostLimiter<C> {
     /// On a sliding window this is [`SlidingWindow::give_back`](crate::SlidingWindow::give_back). A
     /// fixed or aligned window takes them back unless a later window has opened. A bucket keeps no
     /// grants apart, and takes them as a [refund](crate::Settle::refund_at) at `granted`.
-    ///
-    /// Give back no grant from before a change of a window's period or edges. It would be judged by
-    /// the new ones, and could lower a count that it was never part of.
     ///
     /// ```
     /// use penstock::host::HostLimiter;
@@ -235,11 +226,7 @@ impl<C: Clock> HostLimiter<C> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn give_back(&self, n: u64, granted: Timestamp) -> bool {
-        match self.protocol().any() {
-            AnyProtocol::Bucket(bucket) => bucket.give_back(n, granted),
-            AnyProtocol::Fixed(fixed) => fixed.give_back(n, granted),
-            AnyProtocol::Sliding(sliding) => sliding.give_back(n, granted),
-        }
+        self.mapped.give_back(n, granted)
     }
 
     /// Waits until the disk has the limit as it is now. Only a power cut or a crash of the kernel
@@ -256,26 +243,13 @@ impl<C: Clock> HostLimiter<C> {
         self.mapped.file.path()
     }
 
-    fn forget_usage(&self, now: Timestamp) {
-        match self.protocol().any() {
-            AnyProtocol::Bucket(bucket) => {
-                // A refund needs no lock, and does all but mend a change that was stamped ahead.
-                if self.mapped.file.as_only_setter(|| bucket.reset(now)).is_err() {
-                    bucket.refund(u64::MAX, now);
-                }
-            }
-            AnyProtocol::Fixed(fixed) => fixed.reset(now),
-            AnyProtocol::Sliding(sliding) => sliding.reset(),
-        }
-    }
-
     #[inline(always)]
-    fn protocol(&self) -> &Mapped {
+    fn home(&self) -> &Mapped {
         &self.mapped
     }
 }
 
-impl_limit_by_protocol!(HostLimiter<C> where C);
+limit_by_front!(HostLimiter: Settle, Feedback, Control);
 
 impl<C: Clock> fmt::Debug for HostLimiter<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -27,6 +27,20 @@ pub(super) fn this_boot() -> Result<Boot, Error> {
     Ok(Boot { id: checksum(&id), began: crate::time::boot_offset() })
 }
 
+/// Makes `file` at least `len` bytes long, with zeros that have their blocks. A write to a hole in a
+/// mapping would raise a signal on a full disk.
+pub(super) fn allocate(file: &File, len: u64) -> io::Result<()> {
+    let len = len.try_into().map_err(|_| io::ErrorKind::FileTooLarge)?;
+    loop {
+        // SAFETY: the call takes no pointer, and the descriptor is open.
+        match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len) } {
+            0 => return Ok(()),
+            libc::EINTR => {}
+            code => return Err(io::Error::from_raw_os_error(code)),
+        }
+    }
+}
+
 /// A file that nobody else can find yet.
 pub(super) struct Draft {
     pub(super) file: File,
@@ -47,20 +61,6 @@ impl Draft {
         let name =
             folder.join(format!(".penstock-{:x}", RandomState::new().hash_one(process::id())));
         Ok(Self { file: private_file().create_new(true).open(&name)?, name: Some(name) })
-    }
-
-    /// Gives it `len` bytes of zeros with their blocks. A write to a hole in a mapping would raise
-    /// a signal on a full disk.
-    pub(super) fn allocate(&self, len: u64) -> io::Result<()> {
-        let len = len.try_into().map_err(|_| io::ErrorKind::FileTooLarge)?;
-        loop {
-            // SAFETY: the call takes no pointer, and the descriptor is open.
-            match unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, len) } {
-                0 => return Ok(()),
-                libc::EINTR => {}
-                code => return Err(io::Error::from_raw_os_error(code)),
-            }
-        }
     }
 
     /// Makes it appear at `path`, whole. It fails if anything is there.
@@ -138,7 +138,7 @@ mod tests {
         let path = folder.path().join("limit");
         let outcomes = [300, 400].map(|len| {
             let draft = Draft::named(folder.path()).unwrap();
-            draft.allocate(len).unwrap();
+            allocate(&draft.file, len).unwrap();
             draft.link(&path, 0o600).map_err(|error| error.kind())
         });
         assert_eq!(outcomes, [Ok(()), Err(io::ErrorKind::AlreadyExists)]);

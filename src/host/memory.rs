@@ -9,41 +9,24 @@ use std::sync::Arc;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
 use super::time_base::TimeBase;
-use crate::limiter::keyed::{LinePair, TableHeader, Tier, TiersHeader};
-use crate::limiter::{BucketWords, Pause, Refunds};
-use crate::sync::{AtomicU64, AtomicU128, Versioned};
+use crate::limiter::{BucketWords, FixedWords, Pause, Refunds};
+use crate::slab::{Slab, Words};
+use crate::sync::{AtomicU128, Versioned};
 
-/// A type that can live in memory which other processes write at any moment.
-///
-/// # Safety
-/// It must have a fixed layout and consist of atomic integers alone, so that any bytes are a value
-/// and every access is atomic.
-pub(super) unsafe trait Words: Sync {}
-
-// SAFETY: an atomic integer.
-unsafe impl Words for AtomicU64 {}
 // SAFETY: an atomic integer. A file is not opened where its operations would take locks.
 unsafe impl Words for AtomicU128 {}
-// SAFETY: an array adds nothing to its elements.
-unsafe impl<T: Words, const N: usize> Words for [T; N] {}
 // SAFETY: `repr(transparent)` over an atomic integer.
 unsafe impl Words for Pause {}
-// SAFETY: `repr(transparent)` over an atomic integer.
+// SAFETY: `repr(C)`, of atomic integers.
 unsafe impl Words for Refunds {}
+// SAFETY: `repr(C)`, of atomic integers.
+unsafe impl Words for FixedWords {}
 // SAFETY: `repr(C)`, of atomic integers and transparent wrappers of them.
 unsafe impl Words for BucketWords {}
 // SAFETY: `repr(C)`, of atomic integers.
 unsafe impl Words for TimeBase {}
 // SAFETY: `repr(C)`, of atomic integers.
 unsafe impl<const N: usize> Words for Versioned<N> {}
-// SAFETY: `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.
-unsafe impl Words for LinePair {}
-// SAFETY: `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.
-unsafe impl Words for TableHeader {}
-// SAFETY: `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.
-unsafe impl Words for Tier {}
-// SAFETY: `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.
-unsafe impl Words for TiersHeader {}
 
 /// No mapping is shorter, so offsets within this need no check when a call runs. It is less than a
 /// page, and the rest of a short file's last page reads as zeros.
@@ -95,6 +78,12 @@ impl Memory {
     #[inline(always)]
     pub(super) fn get<T: Words>(&self, offset: usize) -> &T {
         &self.slice(offset, 1)[0]
+    }
+
+    /// A [`slice`](Memory::slice) that keeps the mapping alive.
+    pub(super) fn slab<T: Words>(&self, offset: usize, len: usize) -> Slab<T> {
+        // SAFETY: the mapping stays where it is for as long as any clone lives.
+        unsafe { Slab::kept_by(self.slice(offset, len).into(), self.clone()) }
     }
 
     /// For a file that is not yet linked into place.

@@ -10,12 +10,12 @@ mod file;
 mod header;
 mod layout;
 mod limiter;
+mod mapped;
 mod memory;
 mod options;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod os;
-mod rule_cache;
 mod table;
 mod table_layout;
 mod time_base;

@@ -6,19 +6,19 @@ use siphasher::sip::SipHasher13;
 use super::clock::HostClock;
 use super::error::Error;
 use super::file::{Blank, SharedFile};
-use super::header::Kind;
 use super::options::Options;
-use super::table_layout::TableLayout;
+use super::table_layout::{AnyTable, TableLayout};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback};
-use crate::limiter::keyed::{BorrowWords, KeyCalls, KeyHash, Now, OneKey, TieredKey, TieredWords};
+use crate::limit::{Control, Feedback, Limit};
+use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule};
+use crate::limiter::{Front, Tiered};
 use crate::rule::Quota;
 use crate::time::{Clock, Timestamp};
 
-/// A [`Tiered`](crate::Tiered) table for all processes that open its file. It outlives them.
+/// A [`Tiered`] table for all processes that open its file. It outlives them.
 ///
 /// Its calls are those of `Tiered`, on keys of bytes, and what that says of them holds here. A process
-/// that is killed or stopped in one holds up no take, and ties up no slot. The file takes 59 bytes for
+/// that is killed or stopped in one holds up no take, and ties up no slot. The file takes 116 bytes for
 /// each key of capacity, and holds no key: only a fingerprint under the file's own random hash key.
 ///
 /// ```
@@ -40,10 +40,10 @@ use crate::time::{Clock, Timestamp};
 /// Take the times that you pass it from its own [`now`](HostTable::now).
 pub struct HostTable<C = HostClock> {
     file: SharedFile,
-    layout: TableLayout,
-    is_evicting: bool,
+    /// Its words are those of the file, and its own hasher goes unused.
+    table: Tiered<[u8], C, ()>,
+    /// Unlike the hash of a table on the heap, this one is the same in every language and release.
     hasher: SipHasher13,
-    clock: C,
 }
 
 impl HostTable {
@@ -71,13 +71,7 @@ impl HostTable {
     ) -> Result<Self, Error> {
         let layout = TableLayout::new(tiers.len(), capacity)?;
         let fill = |body: &mut Blank| TableLayout::fill(body, tiers);
-        Self::on(SharedFile::open(
-            path.as_ref(),
-            options,
-            layout.shape(),
-            fill,
-            TableLayout::check,
-        )?)
+        Self::on(SharedFile::open(path.as_ref(), options, layout.shape(), fill, &AnyTable)?)
     }
 
     /// Joins the table at `path`, whatever its tiers. It never makes a file.
@@ -86,7 +80,7 @@ impl HostTable {
     /// If the file cannot be opened for writing, or is foreign, cut short, damaged, newer or a single
     /// limit; and on a system other than Linux.
     pub fn attach(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::on(SharedFile::attach(path.as_ref(), Kind::Table, TableLayout::check)?)
+        Self::on(SharedFile::attach(path.as_ref(), &AnyTable)?)
     }
 
     /// A table of this process alone, as for [`HostLimiter::in_process`](super::HostLimiter::in_process).
@@ -101,43 +95,48 @@ impl HostTable {
     fn on(file: SharedFile) -> Result<Self, Error> {
         let ([first, second], clock) = (file.hash_key(), file.clock().clone());
         let hasher = SipHasher13::new_with_keys(first, second);
-        Ok(Self { layout: TableLayout::read(&file)?, file, is_evicting: false, hasher, clock })
+        let layout = TableLayout::read(&file)?;
+        let table = Tiered::of(layout.keys(&file), layout.tiers(&file), (), clock);
+        Ok(Self { file, table, hasher })
     }
 
     /// Reads `clock` instead of the file's. All who share the file must then read the same one.
     pub fn with_clock<C: Clock>(self, clock: C) -> HostTable<C> {
-        let Self { file, layout, is_evicting, hasher, .. } = self;
-        HostTable { file, layout, is_evicting, hasher, clock }
+        HostTable { file: self.file, table: self.table.with_clock(clock), hasher: self.hasher }
     }
 
-    /// The file's clock, for limits that share a group with this one.
+    /// The file's clock, for other limits that are given the same timestamps.
     pub fn clock(&self) -> HostClock {
-        self.clock.clone()
+        self.file.clock().clone()
     }
 }
 
 impl<C> HostTable<C> {
-    /// See [`Tiered::evicting`](crate::Tiered::evicting). It holds for the calls through this handle, and
+    /// See [`Tiered::evicting`]. It holds for the calls through this handle, and
     /// is not stored.
     #[must_use]
-    pub fn evicting(mut self) -> Self {
-        self.is_evicting = true;
-        self
+    pub fn evicting(self) -> Self {
+        Self { table: self.table.evicting(), ..self }
     }
 
     /// The number of tiers.
     pub fn tier_count(&self) -> usize {
-        self.layout.tiers
+        self.table.tier_count()
     }
 
     /// The quota in force in `tier`, if there is such a tier.
     pub fn quota(&self, tier: usize) -> Option<Quota> {
-        self.layout.tiers(&self.file).get(tier)?.quota()
+        self.table.quota(tier)
     }
 
     /// The number of keys that the table was sized for.
     pub fn capacity(&self) -> usize {
-        self.layout.capacity
+        self.table.capacity()
+    }
+
+    /// See [`Tiered::pauses_lost`]. It counts those of all processes.
+    pub fn pauses_lost(&self) -> u64 {
+        self.table.pauses_lost()
     }
 
     /// See [`HostLimiter::flush`](super::HostLimiter::flush).
@@ -158,16 +157,16 @@ impl<C: Clock> HostTable<C> {
     /// Reads this table's clock.
     #[inline]
     pub fn now(&self) -> Timestamp {
-        self.clock.now()
+        self.table.now()
     }
 
     /// Takes `n` of `key`'s permits in `tier`, or none.
     ///
     /// # Errors
-    /// As for [`Tiered::try_acquire`](crate::Tiered::try_acquire).
+    /// As for [`Tiered::try_acquire`].
     #[inline]
     pub fn try_acquire(&self, key: &[u8], tier: usize, n: u64) -> Result<(), Denied> {
-        self.in_tier(key, tier).try_acquire(n, &self.clock)
+        self.front(key, tier).prefetched().try_acquire(n)
     }
 
     /// [`try_acquire`](HostTable::try_acquire) at `now`.
@@ -182,20 +181,20 @@ impl<C: Clock> HostTable<C> {
         n: u64,
         now: Timestamp,
     ) -> Result<(), Denied> {
-        self.in_tier(key, tier).take(n, 0, Now::given(now)).map(drop)
+        self.front(key, tier).try_acquire_at(n, now)
     }
 
-    /// One key in one tier as a [`Limit`](crate::Limit). See [`Tiered::key`](crate::Tiered::key).
+    /// One key in one tier as a [`Limit`](crate::Limit). See [`Tiered::key`].
     #[inline]
     pub fn key<'a>(
         &'a self,
         key: &[u8],
         tier: usize,
     ) -> impl Feedback + Control + Copy + fmt::Debug + use<'a, C> {
-        OneKey { key: self.in_tier(key, tier), clock: &self.clock }
+        self.front(key, tier).prefetched()
     }
 
-    /// Changes a tier for all keys and processes. See [`Tiered::set_quota`](crate::Tiered::set_quota).
+    /// Changes a tier for all keys and processes. See [`Tiered::set_quota`].
     ///
     /// ```
     /// use penstock::host::HostTable;
@@ -213,7 +212,7 @@ impl<C: Clock> HostTable<C> {
         self.set_quota_from(tier, quota, None)
     }
 
-    /// See [`Tiered::set_quota_at`](crate::Tiered::set_quota_at).
+    /// See [`Tiered::set_quota_at`].
     ///
     /// # Errors
     /// As for [`set_quota`](HostTable::set_quota).
@@ -221,7 +220,7 @@ impl<C: Clock> HostTable<C> {
         self.set_quota_from(tier, quota, Some(now))
     }
 
-    /// Refuses `key` in every tier before `until`. See [`Tiered::ban`](crate::Tiered::ban).
+    /// Refuses `key` in every tier before `until`. See [`Tiered::ban`].
     ///
     /// A ban whose process is killed in this call may not hold: make it again.
     ///
@@ -233,12 +232,12 @@ impl<C: Clock> HostTable<C> {
     /// let accounts = HostTable::in_process(&[Quota::per_hour(10)], 100)?;
     /// let accounts = accounts.with_clock(ManualClock::new());
     /// accounts.ban(b"eve", accounts.now() + Duration::from_secs(600))?;
-    /// assert_eq!(accounts.try_acquire(b"eve", 0, 1).unwrap_err().reason(), Reason::Paused);
+    /// assert_eq!(accounts.try_acquire(b"eve", 0, 1).unwrap_err().reason(), Reason::Banned);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
     /// # Errors
-    /// If other bans and pauses leave no room.
+    /// If other bans leave no room.
     pub fn ban(&self, key: &[u8], until: Timestamp) -> Result<(), Denied> {
         self.ban_at(key, until, self.now())
     }
@@ -248,7 +247,7 @@ impl<C: Clock> HostTable<C> {
     /// # Errors
     /// As for `ban`.
     pub fn ban_at(&self, key: &[u8], until: Timestamp, now: Timestamp) -> Result<(), Denied> {
-        self.in_tier(key, 0).ban(until, now)
+        self.front(key, 0).home.ban(until, now)
     }
 
     /// Lifts `key`'s ban, if it has one.
@@ -258,7 +257,7 @@ impl<C: Clock> HostTable<C> {
 
     /// [`unban`](HostTable::unban) from `now` on.
     pub fn unban_at(&self, key: &[u8], now: Timestamp) {
-        self.in_tier(key, 0).unban(now);
+        self.front(key, 0).home.unban(now);
     }
 
     /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
@@ -268,12 +267,16 @@ impl<C: Clock> HostTable<C> {
 
     /// [`occupancy`](HostTable::occupancy) at `now`.
     pub fn occupancy_at(&self, now: Timestamp) -> usize {
-        self.words().occupancy(now)
+        self.table.occupancy_at(now)
     }
 
-    #[inline]
-    fn in_tier(&self, key: &[u8], tier: usize) -> TieredKey<'_, Self> {
-        TieredKey::new(self, KeyHash::new(self.hasher.hash(key)), tier)
+    #[inline(always)]
+    pub(crate) fn front<'a>(
+        &'a self,
+        key: &[u8],
+        tier: usize,
+    ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, C>>, C> {
+        self.table.by_hash(KeyHash::new(self.hasher.hash(key)), tier)
     }
 
     fn set_quota_from(
@@ -282,15 +285,8 @@ impl<C: Clock> HostTable<C> {
         quota: Quota,
         time: Option<Timestamp>,
     ) -> Result<(), Error> {
-        let set = self.file.as_only_setter(|| self.words().set_quota(tier, quota, time))?;
+        let set = self.file.as_only_setter(|| self.table.set_quota_from(tier, quota, time))?;
         set.map_err(|error| Error::from(error).at(self.path()))
-    }
-}
-
-impl<C: Clock> BorrowWords for HostTable<C> {
-    #[inline]
-    fn words(&self) -> TieredWords<'_> {
-        self.layout.words(&self.file, self.is_evicting, &self.clock)
     }
 }
 

@@ -1,106 +1,130 @@
 //! Where a table's words lie in the body of its file. `docs/host.md` has the same as a table.
 
 use super::error::Error;
-use super::file::{Blank, SharedFile};
+use super::file::{Blank, Format, SharedFile};
 use super::header::{Kind, Shape};
 use crate::config_error::ConfigError;
 use crate::limiter::keyed::{
-    LinePair, Table, TableHeader, Tier, TieredWords, TiersHeader, check_capacity, check_tiers,
-    debts_capacity, holds_capacity,
+    HoldTable, KeyTable, LinePair, TableHeader, TableWords, Tier, check_capacity, check_tiers,
+    debts_capacity,
 };
-use crate::rule::Quota;
-use crate::time::Clock;
+use crate::rule::{Quota, Rate};
+use crate::slab::Slab;
+use crate::sync::{AtomicU64, Ordering};
 
-const TIERS_HEADER: usize = 0;
+/// Version 1 kept the fastest rate of all tiers here.
+const OLD_FASTEST: usize = 0;
+const HOLDS_SUMMARY: usize = 32;
 const DEBTS_HEADER: usize = 64;
 const HOLDS_HEADER: usize = 640;
 const TIERS: usize = 1_280;
+const PAIR: u64 = 128;
 
 // These sizes are part of the format.
-const _: () = assert!(size_of::<TiersHeader>() == 64 && size_of::<TableHeader>() == 576);
-const _: () = assert!(size_of::<Tier>() == 256 && size_of::<LinePair>() == 128);
+const _: () = assert!(size_of::<TableHeader>() == 576 && size_of::<Tier>() == 256);
+const _: () = assert!(size_of::<LinePair>() == PAIR as usize);
 
 #[derive(Clone, Copy)]
 pub(super) struct TableLayout {
-    pub(super) tiers: usize,
-    pub(super) capacity: usize,
+    tiers: usize,
+    capacity: usize,
+    /// Whether version 1 made the file. Its small table of holds then still lies after the debts.
+    is_from_version_1: bool,
 }
 
 impl TableLayout {
     pub(super) fn new(tiers: usize, capacity: usize) -> Result<Self, ConfigError> {
-        check_tiers(tiers).and(check_capacity(capacity)).map(|()| Self { tiers, capacity })
+        check_tiers(tiers).and(check_capacity(capacity))?;
+        Ok(Self { tiers, capacity, is_from_version_1: false })
     }
 
     pub(super) fn read(file: &SharedFile) -> Result<Self, Error> {
-        let [tiers, capacity, ..] = file.params().map(|size| size.try_into().unwrap_or(usize::MAX));
+        let [tiers, capacity, made_by, _] =
+            file.params().map(|size| size.try_into().unwrap_or(usize::MAX));
         let layout = Self::new(tiers, capacity).map_err(Error::damaged)?;
-        if layout.shape().body_len != file.body_len() {
+        let layout = Self { is_from_version_1: made_by == 0, ..layout };
+        let [_, _, old_end, _, end] = layout.starts();
+        if file.body_len() != if file.is_version_1() { old_end } else { end } {
             return Err(Error::damaged("its length is not that of its table"));
         }
         Ok(layout)
     }
 
-    pub(super) fn check(file: &SharedFile) -> Result<(), Error> {
-        match Self::read(file)?.tiers(file).iter().position(|tier| tier.quota().is_none()) {
-            Some(tier) => Err(Error::damaged(format_args!("tier {tier} has no valid quota"))),
-            None => Ok(()),
-        }
-    }
-
     pub(super) fn shape(self) -> Shape {
-        let pairs = self.debt_pairs() as u64 + self.hold_pairs() as u64;
-        let body_len = self.slots() as u64 + pairs * size_of::<LinePair>() as u64;
-        Shape {
-            kind: Kind::Table,
-            params: [self.tiers as u64, self.capacity as u64, 0, 0],
-            body_len,
-        }
+        let params = [self.tiers as u64, self.capacity as u64, 2, 0];
+        Shape { kind: Kind::Table, params, body_len: self.starts()[4] }
     }
 
     /// Zeros are empty slots already.
     pub(super) fn fill(body: &mut Blank, quotas: &[Quota]) {
-        body.put(TIERS_HEADER, TiersHeader::new(quotas));
         for (tier, &quota) in quotas.iter().enumerate() {
             body.put(TIERS + tier * size_of::<Tier>(), Tier::new(quota));
         }
     }
 
-    #[inline]
-    fn slots(self) -> usize {
-        TIERS + self.tiers * size_of::<Tier>()
+    pub(super) fn tiers(self, file: &SharedFile) -> Slab<Tier> {
+        file.slab(TIERS, self.tiers)
     }
 
-    #[inline]
-    fn debt_pairs(self) -> usize {
-        LinePair::count_for(debts_capacity(self.capacity))
+    pub(super) fn keys(self, file: &SharedFile) -> KeyTable {
+        let [_, _, _, filter, _] = self.starts();
+        let holds = HoldTable {
+            summary: file.slab(HOLDS_SUMMARY, 1),
+            filter: file.slab(filter as usize, HoldTable::sizes_for(self.capacity).0),
+            words: self.table(file, HOLDS_HEADER, 2),
+        };
+        let mut keys = KeyTable::of(self.table(file, DEBTS_HEADER, 0), holds, self.capacity);
+        keys.is_from_version_1 = self.is_from_version_1;
+        keys
     }
 
-    #[inline]
-    fn hold_pairs(self) -> usize {
-        LinePair::count_for(holds_capacity(self.capacity))
+    /// The table whose slots are the `part` of the body that [`starts`](Self::starts) tells of.
+    fn table(self, file: &SharedFile, header: usize, part: usize) -> TableWords {
+        let (start, end) = (self.starts()[part], self.starts()[part + 1]);
+        let pairs = file.slab(start as usize, ((end - start) / PAIR) as usize);
+        TableWords { header: file.slab(header, 1), pairs }
     }
 
-    #[inline]
-    pub(super) fn tiers(self, file: &SharedFile) -> &[Tier] {
-        file.slice(TIERS, self.tiers)
+    /// Where these start: the debts, the holds of version 1, the holds, and their filter. Then the end.
+    fn starts(self) -> [u64; 5] {
+        let old_holds = LinePair::count_for(self.capacity.div_ceil(3).next_multiple_of(8));
+        let (filter, holds) = HoldTable::sizes_for(self.capacity);
+        let mut end = 0;
+        [
+            (TIERS + self.tiers * size_of::<Tier>()) as u64,
+            LinePair::count_for(debts_capacity(self.capacity)) as u64 * PAIR,
+            if self.is_from_version_1 { old_holds as u64 * PAIR } else { 0 },
+            holds as u64 * PAIR,
+            filter as u64 * 8,
+        ]
+        .map(|length| {
+            end += length;
+            end
+        })
     }
+}
 
-    #[inline]
-    pub(super) fn words<'a>(
-        self,
-        file: &'a SharedFile,
-        is_evicting: bool,
-        clock: &'a dyn Clock,
-    ) -> TieredWords<'a> {
-        let pairs = file.slice(self.slots(), self.debt_pairs() + self.hold_pairs());
-        let (debts, holds) = pairs.split_at(self.debt_pairs());
-        TieredWords {
-            header: file.get(TIERS_HEADER),
-            tiers: self.tiers(file),
-            debts: Table::new(file.get(DEBTS_HEADER), debts),
-            holds: Table::new(file.get(HOLDS_HEADER), holds),
-            is_evicting,
-            clock,
+/// The format of a table's file, whatever its tiers and capacity.
+pub(super) struct AnyTable;
+
+impl Format for AnyTable {
+    const KIND: Kind = Kind::Table;
+
+    fn check(&self, file: &SharedFile) -> Result<u64, Error> {
+        let layout = TableLayout::read(file)?;
+        match layout.tiers(file).iter().position(|tier| tier.quota().is_none()) {
+            Some(tier) => Err(Error::damaged(format_args!("tier {tier} has no valid quota"))),
+            None => Ok(layout.shape().body_len),
         }
+    }
+
+    /// A slot of version 1 names its tier already, so the debts stay as they are.
+    fn upgrade(&self, file: &SharedFile) -> Result<(), Error> {
+        let layout = TableLayout::read(file)?;
+        // Relaxed: the word publishes no other memory.
+        let fastest = Rate(file.get::<AtomicU64>(OLD_FASTEST).load(Ordering::Relaxed));
+        layout.tiers(file).iter().for_each(|tier| tier.note_rate(fastest));
+        layout.keys(file).holds.adopt(&layout.table(file, HOLDS_HEADER, 1));
+        Ok(())
     }
 }

@@ -3,14 +3,14 @@
 //! Every member is checked before any is taken from, so a plain refusal writes nothing. Only a lost
 //! race needs a rollback, and each member decides whether undoing its part is safe.
 
-use super::{Limit, Receipt, Settle, Waited, with_kept};
+use super::{Call, Limit, Moment, Receipt, Settle, calls_by_plumbing, use_clock_of};
 use crate::denied::Denied;
-use crate::time::{Clock, SystemClock, Timestamp};
+use crate::time::{Clock, SystemClock, SystemReading, Timestamp};
 
 /// Receipts live on the stack. A lost race forfeits what members past this many gave.
 const MAX_UNDONE: usize = 16;
 
-/// Takes from each limit its own cost, or takes nothing. It reads the first limit's clock.
+/// Takes from each limit its own cost, or takes nothing. Each judges by its own clock.
 ///
 /// ```
 /// use penstock::{Quota, TokenBucket, try_acquire_all};
@@ -24,7 +24,8 @@ const MAX_UNDONE: usize = 16;
 /// The refusal with the longest wait; [`Denied::member`] tells whose it is.
 #[inline]
 pub fn try_acquire_all(costs: &[(&dyn Limit, u64)]) -> Result<(), Denied> {
-    costs.first().map_or(Ok(()), |(first, _)| try_acquire_all_at(costs, first.now()))
+    let Some(&(first, _)) = costs.first() else { return Ok(()) };
+    take_each(costs.iter().copied(), Call::new(0, Moment::read(first)))
 }
 
 /// [`try_acquire_all`] at `now`.
@@ -33,7 +34,7 @@ pub fn try_acquire_all(costs: &[(&dyn Limit, u64)]) -> Result<(), Denied> {
 /// The refusal with the longest wait; [`Denied::member`] tells whose it is.
 #[inline]
 pub fn try_acquire_all_at(costs: &[(&dyn Limit, u64)], now: Timestamp) -> Result<(), Denied> {
-    take_each(costs.iter().copied(), 0, now, |limit, n| limit.take_at(n, 0, now))
+    take_each(costs.iter().copied(), Call::new(0, now))
 }
 
 /// Adds one member's verdict to those of the members before it.
@@ -51,12 +52,12 @@ fn longest(
 #[inline]
 fn check_each<'a, L: Limit + ?Sized + 'a>(
     costs: impl Iterator<Item = (&'a L, u64)>,
-    keep: u64,
-    now: Timestamp,
+    call: Call,
 ) -> Result<(), Denied> {
     let mut verdict = Ok(());
     for (position, (limit, n)) in costs.enumerate() {
-        verdict = longest(verdict, position, limit.check_at(with_kept(n, keep), now));
+        verdict =
+            longest(verdict, position, limit.plumb_check(call.for_member(position, limit, n)));
     }
     verdict
 }
@@ -64,19 +65,17 @@ fn check_each<'a, L: Limit + ?Sized + 'a>(
 #[inline]
 fn take_each<'a, L: Limit + ?Sized + 'a>(
     costs: impl Iterator<Item = (&'a L, u64)> + Clone,
-    keep: u64,
-    now: Timestamp,
-    take: impl Fn(&L, u64) -> Result<Receipt, Denied>,
+    call: Call,
 ) -> Result<(), Denied> {
-    check_each(costs.clone(), keep, now)?;
+    check_each(costs.clone(), call)?;
     let mut taken = [const { None }; MAX_UNDONE];
     for (position, (limit, n)) in costs.enumerate() {
-        match take(limit, n) {
+        match limit.plumb_take(call.for_member(position, limit, n)) {
             Ok(receipt) if position < MAX_UNDONE => taken[position] = Some((limit, receipt)),
             Ok(_) => {}
             Err(denied) => {
                 for (limit, receipt) in taken.into_iter().rev().flatten() {
-                    limit.undo(receipt);
+                    limit.plumb_undo(receipt);
                 }
                 return Err(denied.by_member(position));
             }
@@ -85,71 +84,66 @@ fn take_each<'a, L: Limit + ?Sized + 'a>(
     Ok(())
 }
 
+/// Writes `Settle` for a group. `members` is an array or a slice of them.
+macro_rules! settle_each {
+    (|$this:ident| $members:expr) => {
+        settle_each!(|$this| $members; charge(n: u64), refund(n: u64));
+        settle_each!(|$this| $members; charge_at(n: u64, now: Timestamp), refund_at(n: u64, now: Timestamp));
+    };
+    (|$this:ident| $members:expr; $($name:ident($($argument:ident: $type:ty),*)),*) => {$(
+        fn $name(&self, $($argument: $type),*) {
+            let $this = self;
+            $members.iter().for_each(|member| member.$name($($argument),*));
+        }
+    )*};
+}
+
 macro_rules! list {
     ($list:ty $(, const $length:ident)?) => {
-        /// An empty list grants everything. Its clock is [`SystemClock`], so do not put it first in a
-        /// group whose other members have another.
+        /// An empty list grants everything, and its clock is [`SystemClock`].
         impl<L: Limit $(, const $length: usize)?> Limit for $list {
+            calls_by_plumbing!();
+
             #[inline]
             fn now(&self) -> Timestamp {
-                self.first().map_or_else(|| SystemClock.now(), L::now)
+                self.plumb_now(&mut SystemReading::default())
             }
 
             #[inline]
-            fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-                self.take_at(n, 0, now).map(drop)
-            }
-
-            #[inline]
-            fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-                check_each(self.iter().map(|limit| (limit, n)), 0, now)
-            }
-
-            fn available_at(&self, now: Timestamp) -> u64 {
-                self.iter().map(|limit| limit.available_at(now)).min().unwrap_or(u64::MAX)
-            }
-
-            #[inline]
-            fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-                let take = |limit: &L, n| limit.take_at(n, keep, now);
-                take_each(self.iter().map(|limit| (limit, n)), keep, now, take)?;
-                Ok(Receipt::default())
-            }
-
-            #[inline]
-            fn take_waited_at(
-                &self,
-                n: u64,
-                waited: Waited,
-                now: Timestamp,
-            ) -> Result<Receipt, Denied> {
-                let take = |limit: &L, n| limit.take_waited_at(n, waited.keeping(0), now);
-                take_each(self.iter().map(|limit| (limit, n)), waited.kept(), now, take)?;
-                Ok(Receipt::default())
-            }
-
-            #[inline]
-            fn counts_calls(&self) -> bool {
-                self.iter().any(L::counts_calls)
-            }
-
-            #[cfg(feature = "std")]
-            fn park_on_clock(&self, deadline: Timestamp) {
+            fn plumb_now(&self, system: &mut SystemReading) -> Timestamp {
                 match self.first() {
-                    Some(first) => first.park_on_clock(deadline),
-                    None => SystemClock.park_until(deadline),
+                    Some(first) => first.plumb_now(system),
+                    None => SystemClock.now_sharing(system),
                 }
+            }
+
+            fn waits_on(&self) -> Option<&dyn Clock> {
+                self.first()?.waits_on()
+            }
+
+            #[inline]
+            fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+                take_each(self.iter().map(|limit| (limit, call.n)), call).map(|()| Receipt::default())
+            }
+
+            #[inline]
+            fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+                check_each(self.iter().map(|limit| (limit, call.n)), call)
+            }
+
+            fn plumb_available(&self, moment: Moment) -> u64 {
+                let of = |(at, limit): (_, &L)| limit.plumb_available(moment.for_member(at, limit));
+                self.iter().enumerate().map(of).min().unwrap_or(u64::MAX)
+            }
+
+            #[inline]
+            fn plumb_counts_calls(&self) -> bool {
+                self.iter().any(L::plumb_counts_calls)
             }
         }
 
         impl<L: Settle $(, const $length: usize)?> Settle for $list {
-            fn charge_at(&self, n: u64, now: Timestamp) {
-                self.iter().for_each(|limit| limit.charge_at(n, now));
-            }
-
-            fn refund_at(&self, n: u64, now: Timestamp) {
-                self.iter().for_each(|limit| limit.refund_at(n, now));
-            }
+            settle_each!(|this| this);
         }
     };
 }
@@ -161,14 +155,14 @@ list!(alloc::vec::Vec<L>);
 
 /// Takes from the first member and then from the rest, and undoes the first if the rest refuse.
 macro_rules! take_in_turn {
-    ($tuple:ident.$take:ident $arguments:tt;) => { Ok(()) };
-    ($tuple:ident.$take:ident $arguments:tt; $first:tt $($rest:tt)*) => {
-        match $tuple.$first.$take $arguments {
+    ($tuple:ident, $calls:ident;) => { Ok(()) };
+    ($tuple:ident, $calls:ident; $first:tt $($rest:tt)*) => {
+        match $tuple.$first.plumb_take($calls[$first]) {
             Err(denied) => Err(denied.by_member($first)),
             Ok(receipt) => {
-                let rest: Result<(), Denied> = take_in_turn!($tuple.$take $arguments; $($rest)*);
+                let rest: Result<(), Denied> = take_in_turn!($tuple, $calls; $($rest)*);
                 if rest.is_err() {
-                    $tuple.$first.undo(receipt);
+                    $tuple.$first.plumb_undo(receipt);
                 }
                 rest
             }
@@ -177,67 +171,38 @@ macro_rules! take_in_turn {
 }
 
 macro_rules! tuple {
-    ($($member:ident $position:tt),+) => {
+    ($($member:ident $at:tt),+) => {
         impl<$($member: Limit),+> Limit for ($($member,)+) {
+            use_clock_of!(0);
+            calls_by_plumbing!();
+
             #[inline]
-            fn now(&self) -> Timestamp {
-                self.0.now()
+            fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+                let (calls, verdict) = ([$(call.for_member($at, &self.$at, call.n)),+], Ok(()));
+                $(let verdict = longest(verdict, $at, self.$at.plumb_check(calls[$at]));)+
+                verdict?;
+                take_in_turn!(self, calls; $($at)+).map(|()| Receipt::default())
             }
 
             #[inline]
-            fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-                self.take_at(n, 0, now).map(drop)
-            }
-
-            #[inline]
-            fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-                let verdict = Ok(());
-                $(let verdict = longest(verdict, $position, self.$position.check_at(n, now));)+
+            fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+                let (calls, verdict) = ([$(call.for_member($at, &self.$at, call.n)),+], Ok(()));
+                $(let verdict = longest(verdict, $at, self.$at.plumb_check(calls[$at]));)+
                 verdict
             }
 
-            fn available_at(&self, now: Timestamp) -> u64 {
-                u64::MAX$(.min(self.$position.available_at(now)))+
+            fn plumb_available(&self, moment: Moment) -> u64 {
+                u64::MAX$(.min(self.$at.plumb_available(moment.for_member($at, &self.$at))))+
             }
 
             #[inline]
-            fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-                self.check_at(with_kept(n, keep), now)?;
-                take_in_turn!(self.take_at(n, keep, now); $($position)+)?;
-                Ok(Receipt::default())
-            }
-
-            #[inline]
-            fn take_waited_at(
-                &self,
-                n: u64,
-                waited: Waited,
-                now: Timestamp,
-            ) -> Result<Receipt, Denied> {
-                self.check_at(with_kept(n, waited.kept()), now)?;
-                take_in_turn!(self.take_waited_at(n, waited.keeping(0), now); $($position)+)?;
-                Ok(Receipt::default())
-            }
-
-            #[inline]
-            fn counts_calls(&self) -> bool {
-                $(self.$position.counts_calls())||+
-            }
-
-            #[cfg(feature = "std")]
-            fn park_on_clock(&self, deadline: Timestamp) {
-                self.0.park_on_clock(deadline);
+            fn plumb_counts_calls(&self) -> bool {
+                $(self.$at.plumb_counts_calls())||+
             }
         }
 
         impl<$($member: Settle),+> Settle for ($($member,)+) {
-            fn charge_at(&self, n: u64, now: Timestamp) {
-                $(self.$position.charge_at(n, now);)+
-            }
-
-            fn refund_at(&self, n: u64, now: Timestamp) {
-                $(self.$position.refund_at(n, now);)+
-            }
+            settle_each!(|this| [$(&this.$at as &dyn Settle),+]);
         }
     };
 }

@@ -10,7 +10,7 @@ pub trait Control: Limit {
     fn usage_at(&self, now: Timestamp) -> Usage;
 
     /// Makes the limit full at `now`: it forgets what was used, whenever that was stamped, and ends
-    /// a pause.
+    /// a pause. An operator's stop or ban stays in force.
     ///
     /// Like a refund, this steps outside the limit by what it forgets. Reservations that are
     /// already made keep their times.

@@ -1,6 +1,9 @@
 //! Views of a limit that keep some permits back.
 
-use super::{Control, Feedback, Limit, Receipt, Settle, Waited, with_kept};
+use super::{
+    Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, forward,
+    forward_trait, use_clock_of,
+};
 use crate::denied::Denied;
 use crate::rule::Usage;
 use crate::sync::{AtomicU64, Ordering, const_fn};
@@ -90,73 +93,34 @@ macro_rules! keep_back {
         }
 
         impl<L: Limit> Limit for $view<L> {
-            #[inline]
-            fn now(&self) -> Timestamp {
-                self.limit.now()
+            use_clock_of!(limit);
+            calls_by_plumbing!();
+            forward! { |this| this.limit;
+                fn plumb_undo(receipt: Receipt) -> bool;
+                fn plumb_counts_calls() -> bool;
             }
 
             #[inline]
-            fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-                self.take_at(n, 0, now).map(drop)
+            fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+                self.limit.plumb_take(call.keeping(self.keep()))
             }
 
             #[inline]
-            fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-                self.limit.check_at(with_kept(n, self.keep()), now)
+            fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+                self.limit.plumb_check(call.keeping(self.keep()))
             }
 
-            fn available_at(&self, now: Timestamp) -> u64 {
-                self.limit.available_at(now).saturating_sub(self.keep())
-            }
-
-            #[inline]
-            fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-                self.limit.take_at(n, keep.saturating_add(self.keep()), now)
-            }
-
-            #[inline]
-            fn take_waited_at(
-                &self,
-                n: u64,
-                waited: Waited,
-                now: Timestamp,
-            ) -> Result<Receipt, Denied> {
-                self.limit.take_waited_at(n, waited.keeping(self.keep()), now)
-            }
-
-            #[inline]
-            fn counts_calls(&self) -> bool {
-                self.limit.counts_calls()
-            }
-
-            fn undo(&self, receipt: Receipt) -> bool {
-                self.limit.undo(receipt)
-            }
-
-            #[cfg(feature = "std")]
-            fn park_on_clock(&self, deadline: Timestamp) {
-                self.limit.park_on_clock(deadline);
+            fn plumb_available(&self, moment: Moment) -> u64 {
+                self.limit.plumb_available(moment).saturating_sub(self.keep())
             }
         }
 
         impl<L: Settle> Settle for $view<L> {
-            fn charge_at(&self, n: u64, now: Timestamp) {
-                self.limit.charge_at(n, now);
-            }
-
-            fn refund_at(&self, n: u64, now: Timestamp) {
-                self.limit.refund_at(n, now);
-            }
+            forward_trait!(Settle, |this| this.limit);
         }
 
         impl<L: Feedback> Feedback for $view<L> {
-            fn adopt_used_at(&self, used: u64, now: Timestamp) {
-                self.limit.adopt_used_at(used, now);
-            }
-
-            fn pause_until(&self, until: Timestamp) {
-                self.limit.pause_until(until);
-            }
+            forward_trait!(Feedback, |this| this.limit);
         }
 
         /// The usage's limit leaves out what is kept, even around a [`PerCall`](crate::PerCall), which

@@ -1,8 +1,7 @@
 //! Splitting a request that is more than a limit grants at once.
 
-use super::Limit;
+use super::{Call, Limit, Moment, take_up_to};
 use crate::denied::{Denied, Reason};
-use crate::time::Timestamp;
 
 pub(crate) struct Parts {
     /// The permits that are neither taken nor handed out as a part. `None` after the last part.
@@ -20,13 +19,15 @@ impl Parts {
 
     /// The next part to wait for. Before any but the last, it takes what is there at `now`, so that
     /// no window closes with permits unused.
-    pub(crate) fn next(&mut self, limit: &(impl Limit + ?Sized), now: Timestamp) -> Option<u64> {
-        let fits = |n| !limit.check_at(n, now).is_err_and(|no| no.reason() == Reason::TooLarge);
+    pub(crate) fn next(&mut self, limit: &(impl Limit + ?Sized), now: Moment) -> Option<u64> {
+        let fits = |n| {
+            !limit.plumb_check(Call::new(n, now)).is_err_and(|no| no.reason() == Reason::TooLarge)
+        };
         let mut left = self.left.take()?;
         if left <= self.largest && fits(left) {
             return Some(left);
         }
-        left -= limit.acquire_up_to_at(left, now);
+        left -= take_up_to(limit, left, now);
         // With half of the burst at most, a bucket still has room to refill while the waiter wakes.
         while self.size > 1 && !fits(self.size.saturating_mul(2)) {
             self.size /= 2;

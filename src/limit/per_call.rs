@@ -1,8 +1,8 @@
-use core::time::Duration;
-
-use super::{Control, Feedback, Limit, Receipt, Settle, Waited};
+use super::{
+    Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, forward_trait,
+    use_clock_of,
+};
 use crate::denied::Denied;
-use crate::rule::Usage;
 use crate::time::Timestamp;
 
 /// A view of a limit that counts calls: whatever a call asks for, zero too, it takes one permit.
@@ -41,70 +41,52 @@ impl<L: Limit> PerCall<L> {
     }
 }
 
+/// What an outer view keeps back is weight, which this limit does not count.
+#[inline]
+fn as_one(call: Call) -> Call {
+    Call { n: 1, keep: 0, ..call }
+}
+
 impl<L: Limit> Limit for PerCall<L> {
+    use_clock_of!(0);
+    calls_by_plumbing!();
+
     #[inline]
-    fn now(&self) -> Timestamp {
-        self.0.now()
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+        self.0.plumb_take(as_one(call))
     }
 
     #[inline]
-    fn try_acquire_at(&self, _weight: u64, now: Timestamp) -> Result<(), Denied> {
-        self.0.try_acquire_at(1, now)
+    fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+        self.0.plumb_check(as_one(call))
+    }
+
+    fn plumb_available(&self, moment: Moment) -> u64 {
+        self.0.plumb_check(Call::new(1, moment)).map_or(0, |()| u64::MAX)
+    }
+
+    fn plumb_undo(&self, receipt: Receipt) -> bool {
+        self.0.plumb_undo(receipt)
     }
 
     #[inline]
-    fn check_at(&self, _weight: u64, now: Timestamp) -> Result<(), Denied> {
-        self.0.check_at(1, now)
-    }
-
-    fn available_at(&self, now: Timestamp) -> u64 {
-        self.0.check_at(1, now).map_or(0, |()| u64::MAX)
-    }
-
-    #[inline]
-    fn take_at(&self, _weight: u64, _keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        // What an outer view keeps is weight, which this limit does not count.
-        self.0.take_at(1, 0, now)
-    }
-
-    #[inline]
-    fn take_waited_at(
-        &self,
-        _weight: u64,
-        waited: Waited,
-        now: Timestamp,
-    ) -> Result<Receipt, Denied> {
-        self.0.take_waited_at(1, Waited { keep: waited.keep.and(Some(0)), ..waited }, now)
-    }
-
-    #[inline]
-    fn counts_calls(&self) -> bool {
+    fn plumb_counts_calls(&self) -> bool {
         true
-    }
-
-    fn undo(&self, receipt: Receipt) -> bool {
-        self.0.undo(receipt)
-    }
-
-    fn book_at(
-        &self,
-        _weight: u64,
-        max_wait: Duration,
-        now: Timestamp,
-    ) -> Result<Timestamp, Denied> {
-        self.0.book_at(1, max_wait, now)
-    }
-
-    #[cfg(feature = "std")]
-    fn park_on_clock(&self, deadline: Timestamp) {
-        self.0.park_on_clock(deadline);
     }
 }
 
 /// Each charge or refund is of one call, whatever its weight.
 impl<L: Settle> Settle for PerCall<L> {
+    fn charge(&self, _weight: u64) {
+        self.0.charge(1);
+    }
+
     fn charge_at(&self, _weight: u64, now: Timestamp) {
         self.0.charge_at(1, now);
+    }
+
+    fn refund(&self, _weight: u64) {
+        self.0.refund(1);
     }
 
     fn refund_at(&self, _weight: u64, now: Timestamp) {
@@ -114,22 +96,10 @@ impl<L: Settle> Settle for PerCall<L> {
 
 /// A count of what is used is one of calls.
 impl<L: Feedback> Feedback for PerCall<L> {
-    fn adopt_used_at(&self, calls: u64, now: Timestamp) {
-        self.0.adopt_used_at(calls, now);
-    }
-
-    fn pause_until(&self, until: Timestamp) {
-        self.0.pause_until(until);
-    }
+    forward_trait!(Feedback, |this| this.0);
 }
 
 /// The usage is in calls.
 impl<L: Control> Control for PerCall<L> {
-    fn usage_at(&self, now: Timestamp) -> Usage {
-        self.0.usage_at(now)
-    }
-
-    fn reset_at(&self, now: Timestamp) {
-        self.0.reset_at(now);
-    }
+    forward_trait!(Control, |this| this.0);
 }

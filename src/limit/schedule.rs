@@ -10,7 +10,7 @@
 
 use core::time::Duration;
 
-use super::{Limit, Waited};
+use super::{Call, Limit, Moment, Patience};
 use crate::denied::Denied;
 use crate::time::{Timestamp, saturating_nanos};
 
@@ -42,52 +42,45 @@ impl<const CHECKS_FIRST: bool> Schedule<CHECKS_FIRST> {
         &mut self,
         limit: &impl Limit,
         n: u64,
-        now: Timestamp,
+        now: impl Into<Moment>,
     ) -> Result<(), Denied> {
+        let now = now.into();
         if self.catch_up != 0 {
             return self.take_catching_up(limit, n, now);
         }
-        self.ask(limit, n, self.due_within(LATE_NOT_IDLE, now), now)
+        let due = self.due_within(LATE_NOT_IDLE, now.time());
+        self.ask(limit, n, now.time().as_nanos() - due.as_nanos(), now)
     }
 
-    /// The timestamp that a take at `now` would start from.
-    pub(crate) fn stamp(&self, now: Timestamp) -> Timestamp {
-        self.due_within(self.catch_up, now)
+    /// The moment that a take at `now` would start from.
+    pub(crate) fn stamp(&self, now: Moment) -> Moment {
+        now.put_back_to(self.due_within(self.catch_up, now.time()))
     }
 
-    fn take_catching_up(
-        &mut self,
-        limit: &impl Limit,
-        n: u64,
-        now: Timestamp,
-    ) -> Result<(), Denied> {
-        self.due = self.stamp(now);
+    fn take_catching_up(&mut self, limit: &impl Limit, n: u64, now: Moment) -> Result<(), Denied> {
+        self.due = self.stamp(now).time();
         for _ in 0..TRIES_BEHIND_THE_CLOCK {
             let stamp = self.due;
-            match self.ask(limit, n, stamp, stamp) {
-                Err(denied) if denied.retry_after().is_some() && self.due <= now => {}
-                verdict => return verdict.map_err(|denied| denied.counted_from(now, stamp)),
+            match self.ask(limit, n, 0, now.put_back_to(stamp)) {
+                Err(denied) if denied.retry_after().is_some() && self.due <= now.time() => {}
+                verdict => return verdict.map_err(|denied| denied.counted_from(now.time(), stamp)),
             }
         }
         // Other callers have taken what was due.
-        self.due = now;
-        self.ask(limit, n, now, now)
+        self.due = now.time();
+        self.ask(limit, n, 0, now)
     }
 
+    /// `late` is how many nanoseconds after its time the waiter has come back.
     #[inline]
-    fn ask(
-        &mut self,
-        limit: &impl Limit,
-        n: u64,
-        due: Timestamp,
-        now: Timestamp,
-    ) -> Result<(), Denied> {
-        let verdict = match CHECKS_FIRST.then(|| limit.check_at(n, now)) {
+    fn ask(&mut self, limit: &impl Limit, n: u64, late: u64, now: Moment) -> Result<(), Denied> {
+        let call = Call { patience: Patience::Returning(late), ..Call::new(n, now) };
+        let verdict = match CHECKS_FIRST.then(|| limit.plumb_check(call)) {
             Some(Err(denied)) if denied.retry_after().is_some() => Err(denied),
-            _ => limit.take_waited_at(n, Waited::until(due), now).map(drop),
+            _ => limit.plumb_take(call).map(drop),
         };
         if let Some(wait) = verdict.err().and_then(|denied| denied.retry_after()) {
-            self.due = now + wait;
+            self.due = now.time() + wait;
         }
         verdict
     }

@@ -79,15 +79,12 @@ pub trait Feedback: Settle {
     /// newest grant. So pass it the current time, not that of the request.
     fn adopt_used_at(&self, used: u64, now: Timestamp);
 
-    /// Grants nothing before `until`, as `Retry-After` asks. A later call cannot shorten the pause.
-    /// Reservations that are already made, and threads that block on one, keep their times.
+    /// Grants nothing before `until`, as `Retry-After` asks, to new callers or to those who wait.
     ///
-    /// A [`TokenBucket`](crate::TokenBucket), or a key of a `Keyed` or a `KeyedWindow`, has one word
-    /// of state, so it keeps a pause as debt: it refuses as `Exhausted`, it resumes with one permit
-    /// (a keyed window, at its next edge), a reservation on credit goes one permit's time early, and
-    /// a refund or a cancelled reservation pays some of the debt off. Other limiters refuse as
-    /// `Paused`, and only an operator ends their pause early, as with a
-    /// [`reset`](crate::Control::reset).
+    /// Calls are refused as [`Paused`](crate::Reason::Paused). The count is untouched, so the limit
+    /// goes on refilling. No refund, change of rule or earlier `until` shortens the pause: only
+    /// [`end_pause`](Feedback::end_pause) and a [`reset`](crate::Control::reset) end it. A
+    /// [`Reservation`](crate::Reservation) that is already made keeps the time that it was given.
     ///
     /// Where permits would come only after [`Timestamp::HORIZON`], a refusal has no `retry_after`, and
     /// waits and queues give up. For a stop with no end that they sit out, use a [`Gate`](crate::Gate).
@@ -103,6 +100,22 @@ pub trait Feedback: Settle {
     /// assert!(limit.check_at(1, until).is_ok());
     /// ```
     fn pause_until(&self, until: Timestamp);
+
+    /// Ends a pause early. What is used stays used, and an operator's stop or ban stays in force.
+    ///
+    /// The default does nothing, which leaves the pause of a limit of your own to run its course.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use penstock::{Feedback, Limit, ManualClock, Quota, TokenBucket};
+    ///
+    /// let limit = TokenBucket::new(Quota::per_hour(10)).with_clock(ManualClock::new());
+    /// assert!(limit.try_acquire(4).is_ok());
+    /// limit.pause_until(limit.now() + Duration::from_secs(600));
+    /// limit.end_pause();
+    /// assert_eq!(limit.available(), 6);
+    /// ```
+    fn end_pause(&self) {}
 
     /// [`adopt_used_at`](Feedback::adopt_used_at) the current time.
     ///

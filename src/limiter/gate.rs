@@ -1,21 +1,20 @@
 use core::time::Duration;
 
+use super::{Hold, Holds, Pause};
 use crate::denied::{Denied, Reason};
 use crate::limit::{Control, Feedback, Limit, Settle, use_clock};
 use crate::rule::Usage;
-use crate::sync::{AtomicU64, Ordering, const_fn};
+use crate::sync::const_fn;
 use crate::time::{Clock, SystemClock, Timestamp};
-
-const OPEN: Timestamp = Timestamp::ZERO;
-const UNTIL_OPENED: Timestamp = Timestamp::from_nanos(u64::MAX);
-/// Nobody knows when a closed gate will open. This is how soon a caller that polls should ask again.
-const ASK_AGAIN: Duration = Duration::from_millis(50);
 
 /// A kill switch: a limit that grants everything while it is open, and nothing while it is closed.
 ///
 /// Put it anywhere in a group. While it is closed, threads, tasks and queues that wait for the group
-/// go on waiting, and opening it wakes them. An open gate costs one load. It needs no heap and can
-/// be a `static`. A [`reset`](Control::reset) of the gate opens it too.
+/// go on waiting, and opening it wakes them. An open gate reads no clock. It needs no heap and can
+/// be a `static`.
+///
+/// Closing and opening are the operator's. A [pause](Feedback::pause_until) that the other side asked
+/// for is kept apart: opening leaves it in force, and a [`reset`](Control::reset) ends only that.
 ///
 /// ```
 /// use penstock::{Gate, Limit, Quota, Reason, TokenBucket};
@@ -30,14 +29,12 @@ const ASK_AGAIN: Duration = Duration::from_millis(50);
 /// ```
 ///
 /// A call that passed the gate just before it closed still goes. As with any limit, a call for zero
-/// permits passes: to stop those too, put the gate in a [`PerCall`](crate::PerCall). A group reads
-/// its first member's clock, so a gate that comes first needs the same clock as the rest.
+/// permits passes: to stop those too, put the gate in a [`PerCall`](crate::PerCall).
 #[derive(Debug)]
 pub struct Gate<C = SystemClock> {
-    /// Nothing passes before this time. Closing only raises it, and opening makes it [`OPEN`].
-    ///
-    /// Relaxed throughout: it publishes no other memory, and `Openings` orders the wake-ups.
-    closed_until: AtomicU64,
+    /// What the operator has asked for: a stop, or a closure that ends at a time.
+    closure: Pause,
+    pause: Pause,
     clock: C,
 }
 
@@ -45,13 +42,13 @@ impl Gate {
     const_fn! {
         /// An open gate.
         pub fn new() -> Self {
-            Self { closed_until: AtomicU64::new(OPEN.as_nanos()), clock: SystemClock }
+            Self { closure: Pause::new(), pause: Pause::new(), clock: SystemClock }
         }
     }
 
     /// Reads `clock` instead of the system's.
     pub const fn with_clock<C: Clock>(self, clock: C) -> Gate<C> {
-        Gate { closed_until: self.closed_until, clock }
+        Gate { closure: self.closure, pause: self.pause, clock }
     }
 }
 
@@ -75,12 +72,12 @@ impl<C: Clock> Gate<C> {
     /// assert_eq!(gate.check_at(1, Timestamp::ZERO).unwrap_err().reason(), Reason::Closed);
     /// ```
     pub fn close(&self) {
-        self.close_until(UNTIL_OPENED);
+        self.closure.stop();
     }
 
     /// Grants nothing before `until`, unless it is opened sooner. It never shortens a closure.
     ///
-    /// This is a pause: calls are refused with [`Reason::Paused`] and the time that is left, and a
+    /// Calls are refused with [`Reason::Paused`] and the time that is left, and a
     /// wait whose timeout is shorter gives up at once.
     ///
     /// ```
@@ -93,11 +90,10 @@ impl<C: Clock> Gate<C> {
     /// assert!(gate.is_open_at(Timestamp::ZERO + minute));
     /// ```
     pub fn close_until(&self, until: Timestamp) {
-        let until = if until > Timestamp::HORIZON { UNTIL_OPENED } else { until };
-        self.closed_until.fetch_max(until.as_nanos(), Ordering::Relaxed);
+        if until > Timestamp::HORIZON { self.close() } else { self.closure.pause_until(until) }
     }
 
-    /// Ends any closure, and wakes those who wait.
+    /// Ends any closure, and wakes those who wait. A pause stays in force.
     ///
     /// ```
     /// use std::time::Duration;
@@ -109,10 +105,8 @@ impl<C: Clock> Gate<C> {
     /// assert!(gate.is_open_at(Timestamp::ZERO));
     /// ```
     pub fn open(&self) {
-        if self.closed_until.swap(OPEN.as_nanos(), Ordering::Relaxed) != OPEN.as_nanos() {
-            #[cfg(feature = "std")]
-            crate::sync::Openings::announce();
-        }
+        self.closure.end_pause();
+        self.closure.resume();
     }
 
     /// Whether calls pass.
@@ -126,22 +120,22 @@ impl<C: Clock> Gate<C> {
     }
 
     #[inline]
-    fn closed_until(&self) -> Timestamp {
-        Timestamp::from_nanos(self.closed_until.load(Ordering::Relaxed))
+    fn hold_at(&self, now: Timestamp) -> Option<Hold> {
+        [self.closure.at(now), self.pause.at(now)]
+            .into_iter()
+            .flatten()
+            .reduce(|closure, pause| Hold { until: closure.until.max(pause.until), ..closure })
     }
 
     /// Asks for the time only if the answer depends on it.
     #[inline]
     fn pass(&self, n: u64, now: impl FnOnce() -> Timestamp) -> Result<(), Denied> {
-        match self.closed_until() {
-            OPEN => Ok(()),
-            _ if n == 0 => Ok(()),
-            UNTIL_OPENED => Err(Denied::new(Reason::Closed, Some(ASK_AGAIN))),
-            until => match now() {
-                now if now < until => Err(Denied::until(Reason::Paused, until, now)),
-                _ => Ok(()),
-            },
-        }
+        let now = match self.hold_at(Timestamp::ZERO).filter(|_| n > 0) {
+            None => return Ok(()),
+            Some(Hold { reason: Reason::Closed, until: Timestamp::ZERO }) => Timestamp::ZERO,
+            Some(_) => now().min(Timestamp::HORIZON),
+        };
+        self.hold_at(now).map_or(Ok(()), |hold| Err(hold.refusal(Ok(()), now)))
     }
 }
 
@@ -180,25 +174,27 @@ impl<C: Clock> Settle for Gate<C> {
     fn refund_at(&self, _: u64, _: Timestamp) {}
 }
 
-/// A pause is [`Gate::close_until`], and there is no count to raise.
+/// There is no count to raise.
 impl<C: Clock> Feedback for Gate<C> {
     fn adopt_used_at(&self, _: u64, _: Timestamp) {}
 
     fn pause_until(&self, until: Timestamp) {
-        self.close_until(until);
+        self.pause.pause_until(until);
+    }
+
+    fn end_pause(&self) {
+        self.pause.end_pause();
     }
 }
 
-/// A closure shows as a pause, of `Duration::MAX` if it has no end. A reset opens the gate.
+/// A closure shows as a pause, of `Duration::MAX` if it has no end.
 impl<C: Clock> Control for Gate<C> {
     fn usage_at(&self, now: Timestamp) -> Usage {
-        Usage::new(0, u64::MAX, Duration::ZERO).with_pause(match self.closed_until() {
-            UNTIL_OPENED => Duration::MAX,
-            until => until.saturating_duration_since(now),
-        })
+        let time_left = self.hold_at(now).map_or(Duration::ZERO, |hold| hold.time_left(now));
+        Usage::new(0, u64::MAX, Duration::ZERO).with_pause(time_left)
     }
 
     fn reset_at(&self, _: Timestamp) {
-        self.open();
+        self.end_pause();
     }
 }

@@ -1,7 +1,7 @@
 //! The token bucket as plain values: the rule in one, and the state in another.
 
 use crate::denied::Denied;
-use crate::rule::{Algorithm, Gcra, Quota, Usage};
+use crate::rule::{Correction, Gcra, Quota, Usage};
 use crate::time::Timestamp;
 
 /// A token bucket whose state you keep: in an ECS component, a rollback snapshot or a replay.
@@ -143,7 +143,7 @@ impl Meter {
 
     /// Gives back `n` permits. The bucket never holds more than its burst.
     pub fn refund_at(&self, state: &mut MeterState, n: u64, now: Timestamp) {
-        state.0 = self.rule.refund(state.0, n, now);
+        state.0 = self.rule.correct(state.0, Correction::Refund(n), now);
     }
 
     /// The state for the meter `to` that has as many permits used at `now`, rounded up.
@@ -160,7 +160,7 @@ impl Meter {
     /// ```
     #[must_use]
     pub fn convert_at(&self, state: &MeterState, to: &Self, now: Timestamp) -> MeterState {
-        MeterState(self.rule.convert(state.0, 0, &to.rule, now).0)
+        MeterState(self.rule.convert(state.0, &to.rule, now))
     }
 }
 

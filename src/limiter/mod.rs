@@ -1,14 +1,15 @@
-//! One limiter a module: a rule, some atomics, a clock.
+//! The homes that keep a count, the one front over them, and the public limiters made of the two.
 
 mod adjustable;
 mod bulkhead;
 mod fixed_window;
+mod front;
 mod gate;
+mod hold;
+mod home;
 #[cfg(feature = "alloc")]
 pub(crate) mod keyed;
 mod meter;
-mod pause;
-mod protocol;
 mod reservation;
 #[cfg(feature = "std")]
 mod sharded;
@@ -24,13 +25,13 @@ pub use bulkhead::{Bulkhead, Guard};
 pub use fixed_window::FixedWindow;
 #[cfg(penstock_loom)]
 pub use fixed_window::loom::ChangingWindow;
+pub(crate) use front::{Front, limit_by_front};
 pub use gate::Gate;
+pub(crate) use hold::{Hold, Holds, Pause};
+pub(crate) use home::{Home, Now};
 #[cfg(feature = "alloc")]
 pub use keyed::{Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, Tiered, Verdict};
 pub use meter::{Meter, MeterState};
-#[cfg(any(feature = "host", feature = "postgres", feature = "zookeeper"))]
-pub(crate) use pause::Pause;
-pub(crate) use protocol::Protocol;
 pub use reservation::Reservation;
 #[cfg(feature = "std")]
 pub use sharded::{Local, Sharded};
@@ -40,8 +41,7 @@ pub use token_bucket::TokenBucket;
 pub use warm_up::WarmUp;
 #[cfg(feature = "host")]
 pub(crate) use {
-    adjustable::{Bucket, BucketWords, Rules},
-    fixed_window::{Fixed, Stamped},
-    protocol::{Terms, impl_limit_by_protocol},
+    adjustable::{AsideWords, Bucket, BucketWords, Keeper},
+    fixed_window::{Fixed, FixedWords},
     sliding::{Log, MAX_SLIDING_LIMIT, Refunds, Sliding},
 };

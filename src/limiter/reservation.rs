@@ -1,9 +1,12 @@
 use core::fmt;
 use core::time::Duration;
 
-use crate::limit::Receipt;
+use super::{Front, Home};
+use crate::denied::Denied;
+use crate::limit::{Moment, Receipt};
+use crate::rule::Ask;
 use crate::sync::{AtomicU64, AtomicU128, Ordering};
-use crate::time::Timestamp;
+use crate::time::{Clock, Timestamp};
 
 /// State that a take can be given back to.
 ///
@@ -45,24 +48,16 @@ pub struct Reservation<'a> {
 }
 
 impl<'a> Reservation<'a> {
-    pub(crate) fn new(
+    /// Books what `ask` asks for through `front`, whose takes `owner` can undo.
+    pub(crate) fn book(
         owner: &'a dyn Undo,
-        receipt: Receipt,
-        booked_at: Timestamp,
-        ready_at: Timestamp,
-    ) -> Self {
-        Self { owner, receipt, booked_at, ready_at }
-    }
-
-    /// A booking of zero permits.
-    pub(crate) fn empty(owner: &'a dyn Undo, now: Timestamp) -> Self {
-        Self::new(owner, Receipt::default(), now, now)
-    }
-
-    /// For an owner that passes on another's booking: the receipt, and when the permits are due.
-    #[cfg(feature = "alloc")]
-    pub(super) fn into_parts(self) -> (Receipt, Timestamp) {
-        (self.receipt, self.ready_at)
+        front: Front<'_, impl Home, impl Clock>,
+        ask: Ask,
+        moment: impl Into<Moment>,
+    ) -> Result<Self, Denied> {
+        let moment = moment.into();
+        let (receipt, booked_at) = (front.reserve(ask, moment)?, moment.time());
+        Ok(Self { owner, ready_at: receipt.due.max(booked_at), receipt, booked_at })
     }
 
     /// The time from the booking until the permits are due.

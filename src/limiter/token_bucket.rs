@@ -2,13 +2,14 @@ use core::convert::Infallible;
 use core::time::Duration;
 
 use super::reservation::{Reservation, Undo};
+use super::{Holds, Home, Now, Pause, limit_by_front};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback, Limit, Receipt, Settle, use_clock};
-use crate::rule::{Algorithm, Ask, Gcra, Quota, Usage};
+use crate::limit::{Limit, Moment, Receipt};
+use crate::rule::{Ask, Correction, Gcra, Quota, Usage};
 use crate::sync::{AtomicU64, Ordering, const_fn, update};
 use crate::time::{Clock, SystemClock, Timestamp};
 
-/// A token bucket whose whole state is one atomic word. It needs no heap and can be a `static`.
+/// A token bucket whose count is one atomic word. It needs no heap and can be a `static`.
 ///
 /// In any span of length t it grants at most burst + rate·t, whatever the threads and the order of
 /// the timestamps. It starts full.
@@ -29,10 +30,7 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// bucket with burst 100 lets 199 through in one. When many cores call at once, use `Sharded`.
 #[derive(Debug)]
 pub struct TokenBucket<C = SystemClock> {
-    /// All 64 bits are the tick at which the bucket is full again, so zero is full at any time.
-    /// A take only raises it.
-    state: AtomicU64,
-    rule: Gcra,
+    bucket: WordBucket,
     clock: C,
 }
 
@@ -40,13 +38,13 @@ impl TokenBucket {
     const_fn! {
         /// A full bucket.
         pub fn new(quota: Quota) -> Self {
-            Self { state: AtomicU64::new(0), rule: Gcra::new(quota), clock: SystemClock }
+            Self { bucket: WordBucket::new(quota), clock: SystemClock }
         }
     }
 
     /// Reads `clock` instead of the system's.
     pub const fn with_clock<C: Clock>(self, clock: C) -> TokenBucket<C> {
-        TokenBucket { state: self.state, rule: self.rule, clock }
+        TokenBucket { bucket: self.bucket, clock }
     }
 }
 
@@ -63,16 +61,17 @@ impl<C: Clock> TokenBucket<C> {
     /// Is empty at `now`, and fills from there.
     #[must_use]
     pub fn starting_empty_at(self, now: Timestamp) -> Self {
-        self.correct(|rule, state| state.max(rule.drained(now)));
+        self.bucket.correct(Correction::Adopt(self.bucket.burst()), Now::given(now));
         self
     }
 
     /// The quota that the bucket was made with.
     pub const fn quota(&self) -> Quota {
-        self.rule.quota()
+        self.bucket.rule.quota()
     }
 
-    /// Books `n` permits that are due within `max_wait`. Bookings come due in arrival order.
+    /// Books `n` permits that are due within `max_wait`. Bookings come due in arrival order, and none
+    /// that is made during a pause comes due before its end.
     ///
     /// ```
     /// use std::time::Duration;
@@ -89,7 +88,7 @@ impl<C: Clock> TokenBucket<C> {
     /// # Errors
     /// If the wait would be longer, or `n` is above the burst. Nothing is booked.
     pub fn reserve(&self, n: u64, max_wait: Duration) -> Result<Reservation<'_>, Denied> {
-        self.reserve_at(n, max_wait, self.now())
+        self.book(Ask::prepaid(n, max_wait), Moment::read(self))
     }
 
     /// [`reserve`](TokenBucket::reserve) at `now`.
@@ -107,7 +106,6 @@ impl<C: Clock> TokenBucket<C> {
 
     /// Books any number of permits, due as soon as earlier debt is paid. The next caller pays for
     /// them, as in Guava's `SmoothBursty`, so a span can hold up to `n` more than the limit.
-    /// A pause is debt too, and is paid one permit's time before it ends.
     ///
     /// ```
     /// use std::time::Duration;
@@ -138,16 +136,37 @@ impl<C: Clock> TokenBucket<C> {
         self.book(Ask::on_credit(n, max_wait), now)
     }
 
-    pub(super) fn book(&self, ask: Ask, now: Timestamp) -> Result<Reservation<'_>, Denied> {
-        if ask.take == 0 {
-            return Ok(Reservation::empty(&self.state, now));
+    fn book(&self, ask: Ask, now: impl Into<Moment>) -> Result<Reservation<'_>, Denied> {
+        Reservation::book(&self.bucket.state, self.front(), ask, now)
+    }
+
+    #[inline(always)]
+    pub(super) fn home(&self) -> &WordBucket {
+        &self.bucket
+    }
+}
+
+limit_by_front!(TokenBucket: Settle, Feedback, Control);
+
+/// The bucket's rule, with its count in one word.
+#[derive(Debug)]
+pub(crate) struct WordBucket {
+    /// All 64 bits are the tick at which the bucket is full again, so zero is full at any time.
+    /// A take only raises it.
+    state: AtomicU64,
+    pause: Pause,
+    rule: Gcra,
+}
+
+impl WordBucket {
+    const_fn! {
+        pub(crate) fn new(quota: Quota) -> Self {
+            Self { state: AtomicU64::new(0), pause: Pause::new(), rule: Gcra::new(quota) }
         }
-        let change = update(&self.state, |state| self.rule.book(state, ask, now))?;
-        let due = self.rule.due(change.before, ask.need, now);
-        Ok(Reservation::new(&self.state, Receipt::placed(0, change), now, due))
     }
 
     /// Takes at least `least` permits, `least > 0`, and as many as are there up to `most`.
+    #[cfg(feature = "std")]
     pub(super) fn take_between(
         &self,
         least: u64,
@@ -162,7 +181,6 @@ impl<C: Clock> TokenBucket<C> {
         Ok(n)
     }
 
-    #[cfg(feature = "std")]
     pub(super) const fn burst(&self) -> u64 {
         self.rule.burst()
     }
@@ -172,91 +190,49 @@ impl<C: Clock> TokenBucket<C> {
         // Relaxed: the word publishes no other memory.
         self.state.load(Ordering::Relaxed)
     }
-
-    fn correct(&self, step: impl Fn(&Gcra, u64) -> u64) {
-        let Ok(_) = update::<Infallible>(&self.state, |state| Ok(step(&self.rule, state)));
-    }
 }
 
-impl<C: Clock> Limit for TokenBucket<C> {
-    use_clock!();
-
-    // Always inlined, so that a caller that ignores the time to retry does not pay for it.
+impl Home for &WordBucket {
     #[inline(always)]
-    fn try_acquire(&self, n: u64) -> Result<(), Denied> {
-        self.try_acquire_at(n, self.now())
+    fn holds(self) -> impl Holds {
+        &self.pause
     }
 
     #[inline(always)]
-    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        self.take_at(n, 0, now).map(drop)
-    }
-
-    #[inline(always)]
-    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        if n == 0 { Ok(()) } else { self.rule.take(self.state(), n, 0, now).map(drop) }
-    }
-
-    #[inline]
-    fn available_at(&self, now: Timestamp) -> u64 {
-        self.rule.available(self.state(), now)
-    }
-
-    fn acquire_up_to_at(&self, n: u64, now: Timestamp) -> u64 {
-        if n == 0 { 0 } else { self.take_between(1, n, now).unwrap_or(0) }
-    }
-
-    #[inline(always)]
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        if n == 0 {
-            return Ok(Receipt::default());
-        }
+    fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
         // A copy, so that a second try repeats no load and no multiply, and comes that much sooner.
         let rule = self.rule;
-        let change = update(&self.state, |state| rule.take(state, n, keep, now))?;
+        let change = update(&self.state, |state| rule.take(state, n, keep, now.time()))?;
         Ok(Receipt::placed(0, change))
     }
 
-    fn undo(&self, receipt: Receipt) -> bool {
+    #[inline(always)]
+    fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
+        self.rule.take(self.state(), n, 0, now.time()).map(drop)
+    }
+
+    #[inline]
+    fn available(self, now: Now<'_>) -> u64 {
+        self.rule.available(self.state(), now.time())
+    }
+
+    fn usage(self, now: Now<'_>) -> Usage {
+        self.rule.usage(self.state(), now.time())
+    }
+
+    fn book(self, ask: Ask, now: Now<'_>) -> Result<Receipt, Denied> {
+        let now = now.time();
+        let change = update(&self.state, |state| self.rule.book(state, ask, now))?;
+        Ok(Receipt::placed(0, change).booked(self.rule.due(change.before, ask.need, now), now))
+    }
+
+    fn correct(self, correction: Correction, now: Now<'_>) -> bool {
+        let step = |state| Ok(self.rule.correct(state, correction, now.time()));
+        let Ok(change) = update::<Infallible>(&self.state, step);
+        change.after < change.before
+    }
+
+    fn undo(self, receipt: Receipt) -> bool {
         self.state.undo(receipt)
-    }
-
-    fn book_at(&self, n: u64, max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied> {
-        self.reserve_at(n, max_wait, now).map(|booking| booking.ready_at())
-    }
-}
-
-impl<C: Clock> Settle for TokenBucket<C> {
-    fn charge_at(&self, n: u64, now: Timestamp) {
-        if n > 0 {
-            self.correct(|rule, state| rule.charge(state, n, now));
-        }
-    }
-
-    fn refund_at(&self, n: u64, now: Timestamp) {
-        self.correct(|rule, state| rule.refund(state, n, now));
-    }
-}
-
-impl<C: Clock> Feedback for TokenBucket<C> {
-    fn adopt_used_at(&self, used: u64, now: Timestamp) {
-        if used > 0 {
-            self.correct(|rule, state| rule.adopt(state, used, now));
-        }
-    }
-
-    fn pause_until(&self, until: Timestamp) {
-        self.correct(|rule, state| rule.pause(state, until));
-    }
-}
-
-/// The bucket's one word keeps a pause as debt, so its usage shows a pause as used permits.
-impl<C: Clock> Control for TokenBucket<C> {
-    fn usage_at(&self, now: Timestamp) -> Usage {
-        self.rule.usage(self.state(), now)
-    }
-
-    fn reset_at(&self, now: Timestamp) {
-        self.correct(|rule, state| rule.reset(state, now));
     }
 }

@@ -2,10 +2,11 @@ use core::convert::Infallible;
 use core::time::Duration;
 
 use super::reservation::{Reservation, Undo};
+use super::{Holds, Home, Now, Pause, limit_by_front};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Limit, Receipt, Waited, use_clock};
-use crate::rule::{Ask, Quota, Ramp, Usage, Warmth};
+use crate::limit::{Limit, Receipt};
+use crate::rule::{Ask, Correction, Quota, Ramp, Usage, Warmth};
 use crate::sync::{AtomicU128, Ordering, update_wide};
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -24,21 +25,29 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// assert_eq!([wait(), wait()], [Duration::ZERO, Duration::from_millis(1_375)]);
 /// ```
 ///
-/// All the time for which a call could have gone and none came is idle. So one that is called slowly,
-/// or polled with `try_acquire` now and then, never warms up: block on it, reserve, or put it behind
-/// a queue, `Fair` or a paced stream or sink. Those that come back up to 20 ms after they were told
-/// to are counted as on time, and get the permits of that time together. Through them, a span t on
+/// The time for which a call could have gone and none came is idle, so one that is called slowly
+/// never warms up. A caller that polls with `try_acquire` is not idle if it comes within one permit's
+/// time. A queue, `Fair` or a paced stream or sink that comes back up to 20 ms after it was told
+/// to is counted as on time, and gets the permits of that time together. Through them, a span t on
 /// the clock holds what t + 20 ms allows at most.
 ///
-/// With nothing stored, it has nothing for a [`Headroom`](crate::Headroom) to keep.
+/// With nothing stored, it has nothing for a [`Headroom`](crate::Headroom) to keep. Until earlier
+/// calls are paid for, its usage shows the whole burst as used. A reset makes it as it was made:
+/// cold, and ready for a call.
 #[derive(Debug)]
 pub struct WarmUp<C = SystemClock> {
+    ramp: WordRamp,
+    quota: Quota,
+    clock: C,
+}
+
+#[derive(Debug)]
+struct WordRamp {
     /// A [`Warmth`], in ticks. The high half is when all debt is paid. The low half is the time
     /// stored then: the whole warm-up period when cold, and never more.
     state: AtomicU128,
+    pause: Pause,
     rule: Ramp,
-    quota: Quota,
-    clock: C,
 }
 
 impl WarmUp {
@@ -57,12 +66,14 @@ impl WarmUp {
     /// If `warm_up` is zero or above a year.
     pub fn try_new(quota: Quota, warm_up: Duration) -> Result<Self, ConfigError> {
         let rule = Ramp::new(quota, warm_up)?;
-        Ok(Self { state: AtomicU128::new(rule.cold().pack()), rule, quota, clock: SystemClock })
+        let ramp =
+            WordRamp { state: AtomicU128::new(rule.cold().pack()), pause: Pause::new(), rule };
+        Ok(Self { ramp, quota, clock: SystemClock })
     }
 
     /// Reads `clock` instead of the system's.
     pub fn with_clock<C: Clock>(self, clock: C) -> WarmUp<C> {
-        WarmUp { state: self.state, rule: self.rule, quota: self.quota, clock }
+        WarmUp { ramp: self.ramp, quota: self.quota, clock }
     }
 }
 
@@ -101,74 +112,63 @@ impl<C: Clock> WarmUp<C> {
         max_wait: Duration,
         now: Timestamp,
     ) -> Result<Reservation<'_>, Denied> {
-        let (receipt, due) = self.book(Ask::on_credit(n, max_wait), now)?;
-        Ok(Reservation::new(&self.state, receipt, now, due))
+        Reservation::book(&self.ramp.state, self.front(), Ask::on_credit(n, max_wait), now)
     }
 
+    fn home(&self) -> &WordRamp {
+        &self.ramp
+    }
+}
+
+limit_by_front!(WarmUp: Control);
+
+impl WordRamp {
     fn warmth(&self) -> Warmth {
         // Relaxed: the word publishes no other memory.
         Warmth::unpack(self.state.load(Ordering::Relaxed))
     }
+}
 
-    fn book(&self, ask: Ask, now: Timestamp) -> Result<(Receipt, Timestamp), Denied> {
-        if ask.take == 0 {
-            return Ok((Receipt::default(), now));
-        }
+impl Home for &WordRamp {
+    fn holds(self) -> impl Holds {
+        &self.pause
+    }
+
+    fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
+        self.take_late(n, keep, 0, now)
+    }
+
+    /// It counts as a booking that was made when the waiter was due, and that has come up by now.
+    fn take_late(self, n: u64, keep: u64, late: u64, now: Now<'_>) -> Result<Receipt, Denied> {
+        let ask =
+            Ask { take: n, need: n.saturating_add(keep), max_wait: Duration::from_nanos(late) };
+        let due = now.time() - ask.max_wait;
+        self.book(ask, Now::given(due)).map_err(|denied| denied.counted_from(now.time(), due))
+    }
+
+    fn book(self, ask: Ask, now: Now<'_>) -> Result<Receipt, Denied> {
+        let now = now.time();
         let step = |word| self.rule.book(Warmth::unpack(word), ask, now).map(Warmth::pack);
         let change = update_wide(&self.state, step)?;
-        Ok((Receipt::wide(change), self.rule.due(Warmth::unpack(change.before), now)))
-    }
-}
-
-impl<C: Clock> Limit for WarmUp<C> {
-    use_clock!();
-
-    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        self.take_at(n, 0, now).map(drop)
+        Ok(Receipt::wide(change).booked(self.rule.due(Warmth::unpack(change.before), now), now))
     }
 
-    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        if n == 0 {
-            return Ok(());
-        }
-        self.rule.book(self.warmth(), Ask::prepaid(n, Duration::ZERO), now).map(drop)
+    fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
+        self.rule.book(self.warmth(), Ask::prepaid(n, Duration::ZERO), now.time()).map(drop)
     }
 
-    fn available_at(&self, now: Timestamp) -> u64 {
-        self.check_at(1, now).map_or(0, |()| self.rule.burst())
-    }
-
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        self.take_waited_at(n, Waited::until(now).keeping(keep), now)
-    }
-
-    fn take_waited_at(&self, n: u64, waited: Waited, now: Timestamp) -> Result<Receipt, Denied> {
-        // As a reservation that was made at `due`, and has come up by now.
-        let (due, need) = (waited.due, n.saturating_add(waited.kept()));
-        let max_wait = now.saturating_duration_since(due);
-        let booked = self.book(Ask { take: n, need, max_wait }, due);
-        booked.map(|(receipt, _)| receipt).map_err(|denied| denied.counted_from(now, due))
-    }
-
-    fn undo(&self, receipt: Receipt) -> bool {
-        self.state.undo(receipt)
-    }
-
-    fn book_at(&self, n: u64, max_wait: Duration, now: Timestamp) -> Result<Timestamp, Denied> {
-        self.book(Ask::prepaid(n, max_wait), now).map(|(_, due)| due)
-    }
-}
-
-/// Until earlier calls are paid for, the whole burst shows as used. A reset makes it as it was made:
-/// cold, and ready for a call.
-impl<C: Clock> Control for WarmUp<C> {
-    fn usage_at(&self, now: Timestamp) -> Usage {
-        let unpaid = self.rule.due(self.warmth(), now).saturating_duration_since(now);
+    fn usage(self, now: Now<'_>) -> Usage {
+        let unpaid = self.rule.due(self.warmth(), now.time()).saturating_duration_since(now.time());
         let burst = self.rule.burst();
         Usage::new(if unpaid.is_zero() { 0 } else { burst }, burst, unpaid)
     }
 
-    fn reset_at(&self, _: Timestamp) {
-        let Ok(_) = update_wide::<Infallible>(&self.state, |_| Ok(self.rule.cold().pack()));
+    /// A `WarmUp` cannot be settled, so a reset is the only correction that reaches this.
+    fn correct(self, _: Correction, _: Now<'_>) -> bool {
+        update_wide::<Infallible>(&self.state, |_| Ok(self.rule.cold().pack())).is_ok()
+    }
+
+    fn undo(self, receipt: Receipt) -> bool {
+        self.state.undo(receipt)
     }
 }

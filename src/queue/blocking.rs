@@ -6,7 +6,7 @@ use super::error::{RecvError, SendError, TryRecvError, TrySendError};
 use super::receiver::{Receiver, Review};
 use super::sender::{SendWith, Sender};
 use super::unsent::Unsent;
-use crate::limit::{Limit, park_after_refusal};
+use crate::limit::{Limit, Moment, park, park_after_refusal};
 use crate::sync::{Openings, park_timeout, spin_briefly, this_thread, thread};
 use crate::time::Timestamp;
 
@@ -93,7 +93,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
             if spin_briefly(|| self.lanes.has_news().then_some(())).is_none() {
                 self.lanes.shared.clone().on_item.wait_for(|| self.lanes.has_news().then_some(()));
             }
-            match self.recv_or_sleep(self.limit().now(), Timestamp::from_nanos(u64::MAX)) {
+            match self.recv_or_sleep(Moment::read(self.limit()), Timestamp::from_nanos(u64::MAX)) {
                 Ok(item) => return Ok(item),
                 Err(error) => error.into_final().map_or(Ok(()), Err)?,
             }
@@ -105,23 +105,24 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// # Errors
     /// As [`recv`](Receiver::recv); and `Empty` or `Limited` when the time is up.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<T, TryRecvError<T>> {
-        let mut now = self.limit().now();
-        let deadline = now + timeout;
+        let mut moment = Moment::read(self.limit());
+        let deadline = moment.time() + timeout;
         loop {
-            match self.recv_or_sleep(now, deadline) {
+            let now = moment.time();
+            match self.recv_or_sleep(moment, deadline) {
                 Err(TryRecvError::Empty) if now < deadline => self.sleep_until_news(deadline),
                 Err(TryRecvError::Limited(_)) if now < deadline => {}
                 outcome => return outcome,
             }
-            now = self.limit().now();
+            moment = Moment::read(self.limit());
         }
     }
 
     /// Tries once. If permits are short, it sleeps until trying again may help before it says so.
-    fn recv_or_sleep(&mut self, now: Timestamp, latest: Timestamp) -> Result<T, TryRecvError<T>> {
+    fn recv_or_sleep(&mut self, moment: Moment, latest: Timestamp) -> Result<T, TryRecvError<T>> {
         let had_urgent_item = self.lanes.has_urgent_item();
         let openings = Openings::so_far();
-        let outcome = self.try_recv_at(now);
+        let (now, outcome) = (moment.time(), self.receive(moment));
         if let Err(TryRecvError::Limited(denied)) = &outcome
             && now < latest
         {
@@ -142,7 +143,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
         let shared = self.lanes.shared.clone();
         let _listener = shared.on_item.listen(&this_thread());
         if !self.lanes.has_news() {
-            self.limit().park_on_clock(deadline);
+            park(self.limit(), deadline);
         }
     }
 }

@@ -4,7 +4,7 @@ use core::time::Duration;
 use super::error::{RecvError, TryRecvError};
 use super::lane::Lane;
 use super::lanes::Lanes;
-use crate::limit::{Limit, Schedule};
+use crate::limit::{Limit, Moment, Schedule};
 use crate::time::Timestamp;
 
 /// The receiving end of a queue, which lets items out as its limit allows.
@@ -112,7 +112,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     #[inline]
     pub fn try_recv(&mut self) -> Result<T, TryRecvError<T>> {
         self.lanes.find_item()?;
-        self.try_recv_at(self.limit.now())
+        self.receive(Moment::read(&self.limit))
     }
 
     /// [`try_recv`](Receiver::try_recv) at `now`.
@@ -121,6 +121,12 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// If there is no item or too few permits; or to hand back an item that will never leave.
     #[inline]
     pub fn try_recv_at(&mut self, now: Timestamp) -> Result<T, TryRecvError<T>> {
+        self.receive(now.into())
+    }
+
+    #[inline]
+    pub(super) fn receive(&mut self, moment: Moment) -> Result<T, TryRecvError<T>> {
+        let now = moment.time();
         self.lanes.find_item()?;
         let has_deadlines = self.lanes.shared.has_deadlines();
         let lane = self.lanes.next();
@@ -140,7 +146,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
             return Err(lane.pop(0).map_or(TryRecvError::Empty, TryRecvError::Withdrawn));
         };
         // The permits come before the pop, so that neither a permit nor an item is lost.
-        match self.schedule.take(&self.limit, cost, now) {
+        match self.schedule.take(&self.limit, cost, moment) {
             Ok(()) => lane.pop(cost).ok_or(TryRecvError::Empty),
             Err(denied) if denied.retry_after().is_some() => {
                 // Expired items give way only to an item that can leave.

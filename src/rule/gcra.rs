@@ -6,13 +6,13 @@
 use core::time::Duration;
 
 use super::ticks::Ticks;
-use super::{Algorithm, MAX_STATE, Quota, Usage, check_request, saturate};
+use super::{Correction, MAX_STATE, Quota, Usage, check_request, saturate, scale_up};
 use crate::denied::{Denied, Reason};
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gcra {
-    ticks: Ticks,
+    pub(super) ticks: Ticks,
     burst: u64,
     /// The burst in ticks: how far ahead of the time the state may run.
     depth: u64,
@@ -37,7 +37,7 @@ impl Ask {
     }
 
     /// Refuses if `due` is further off than the caller will wait.
-    pub(super) fn accept(&self, due: Timestamp, now: Timestamp) -> Result<(), Denied> {
+    pub(crate) fn accept(&self, due: Timestamp, now: Timestamp) -> Result<(), Denied> {
         if due <= (now + self.max_wait).min(Timestamp::HORIZON) {
             return Ok(());
         }
@@ -46,7 +46,7 @@ impl Ask {
 }
 
 impl Gcra {
-    pub(crate) const WORDS: usize = 7;
+    pub(crate) const WORDS: usize = 6;
 
     pub(crate) const fn new(quota: Quota) -> Self {
         let ticks = Ticks::new(quota);
@@ -63,18 +63,13 @@ impl Gcra {
         Quota::from_parts(permits, period_nanos, self.burst)
     }
 
-    /// The permits that have yet to refill, rounded up. Debt counts as used, and so does a pause.
+    /// The permits that have yet to refill, rounded up. Debt counts as used.
     pub(crate) fn usage(&self, state: u64, now: Timestamp) -> Usage {
         let debt = u128::from(state.saturating_sub(self.drained(now)));
         let (ticks, unit) = self.ticks.permit_ratio();
         let owed = saturate((debt * unit).div_ceil(ticks));
         let used = (self.burst - self.available(state, now)).saturating_add(owed);
         Usage::new(used, self.burst, self.ticks.time_of(state).saturating_duration_since(now))
-    }
-
-    /// Full at `now`, and no earlier than it was: calls stamped before `now` gain no extra burst.
-    pub(crate) fn reset(&self, state: u64, now: Timestamp) -> u64 {
-        state.min(self.ticks.clamped(now))
     }
 
     /// The state of a bucket that is empty at `now`.
@@ -98,47 +93,35 @@ impl Gcra {
         Ok(self.charge(state, ask.take, if self.ticks.are_exact() { now } else { due }))
     }
 
-    /// Moves the permits used at `now`, and `carried` more, under another rule, rounding up.
-    ///
-    /// Also returns the permits that the new state is too narrow to hold.
-    pub(crate) fn convert(
-        &self,
-        state: u64,
-        carried: u128,
-        to: &Self,
-        now: Timestamp,
-    ) -> (u64, u128) {
-        let owed = u128::from(state.saturating_sub(self.ticks.clamped(now)));
+    /// The state under the rule `to` that has as many permits used at `now`, rounded up.
+    pub(crate) fn convert(&self, state: u64, to: &Self, now: Timestamp) -> u64 {
+        let owed = u128::from(state.saturating_sub(self.full_state(now)));
         let ((old, old_unit), (new, new_unit)) =
             (self.ticks.permit_ratio(), to.ticks.permit_ratio());
-        let (whole, part) = (owed * old_unit / old, owed * old_unit % old);
-        let whole = whole.saturating_add(carried);
-        // A product that saturates is more ticks than any state has room for.
-        let scaled = whole.saturating_mul(new).saturating_add((part * new).div_ceil(old));
-        let cost = scaled.div_ceil(new_unit);
-        let start = to.ticks.clamped(now);
-        let room = MAX_STATE - start;
-        if cost <= u128::from(room) {
-            return (start + cost as u64, 0);
-        }
-        (MAX_STATE, whole.saturating_add(1) - to.ticks.permits_in(room))
+        let cost = saturate(scale_up(owed * old_unit, new, old).div_ceil(new_unit));
+        to.full_state(now).saturating_add(cost).min(MAX_STATE)
     }
 
     /// The rule as plain words, to be published through atomics.
     pub(crate) const fn to_words(self) -> [u64; Self::WORDS] {
-        let [a, b, c, d, e] = self.ticks.to_words();
-        [a, b, c, d, e, self.burst, self.depth]
+        let [a, b, c, d] = self.ticks.to_words();
+        [a, b, c, d, self.burst, self.depth]
     }
 
     #[inline]
-    pub(crate) const fn from_words([a, b, c, d, e, burst, depth]: [u64; Self::WORDS]) -> Self {
-        Self { ticks: Ticks::from_words([a, b, c, d, e]), burst, depth }
+    pub(crate) const fn from_words([a, b, c, d, burst, depth]: [u64; Self::WORDS]) -> Self {
+        Self { ticks: Ticks::from_words([a, b, c, d]), burst, depth }
     }
-}
 
-impl Algorithm for Gcra {
+    /// Takes `n` permits, `n > 0`, if `keep` more are there too.
     #[inline]
-    fn take(&self, state: u64, n: u64, keep: u64, now: Timestamp) -> Result<u64, Denied> {
+    pub(crate) fn take(
+        &self,
+        state: u64,
+        n: u64,
+        keep: u64,
+        now: Timestamp,
+    ) -> Result<u64, Denied> {
         let need = n.saturating_add(keep);
         check_request(need, self.burst, now)?;
         let tick = self.ticks.at(now);
@@ -150,7 +133,7 @@ impl Algorithm for Gcra {
     }
 
     #[inline]
-    fn available(&self, state: u64, now: Timestamp) -> u64 {
+    pub(crate) fn available(&self, state: u64, now: Timestamp) -> u64 {
         if now > Timestamp::HORIZON {
             return 0;
         }
@@ -158,30 +141,23 @@ impl Algorithm for Gcra {
         saturate(self.ticks.permits_in(self.depth.saturating_sub(owed))).min(self.burst)
     }
 
-    fn charge(&self, state: u64, n: u64, now: Timestamp) -> u64 {
+    pub(crate) fn charge(&self, state: u64, n: u64, now: Timestamp) -> u64 {
         let start = state.max(self.ticks.clamped(now));
         start.saturating_add(self.ticks.saturating_cost(n)).min(MAX_STATE)
     }
 
-    fn refund(&self, state: u64, n: u64, now: Timestamp) -> u64 {
-        // Stopping at `now`, not below it, keeps the bucket from holding more than its burst.
-        state.saturating_sub(self.ticks.credit(n)).max(self.ticks.clamped(now)).min(state)
-    }
-
-    fn adopt(&self, state: u64, used: u64, now: Timestamp) -> u64 {
-        state.max(self.charge(0, used, now))
-    }
-
-    fn pause(&self, state: u64, until: Timestamp) -> u64 {
-        if until > Timestamp::HORIZON {
-            return MAX_STATE;
+    pub(crate) fn correct(&self, state: u64, correction: Correction, now: Timestamp) -> u64 {
+        // A refund and a reset stop at `now`. Below it, a call that is stamped earlier would find
+        // a second burst.
+        let full = self.full_state(now).min(state);
+        match correction {
+            Correction::Charge(n) => self.charge(state, n, now),
+            Correction::Refund(n) => state.saturating_sub(self.ticks.credit(n)).max(full),
+            Correction::Adopt(used) => state.max(self.charge(0, used, now)),
+            Correction::Reset => full,
         }
-        state.max(self.drained(until) - self.ticks.cost(1))
     }
-}
 
-#[cfg(feature = "alloc")]
-impl Gcra {
     /// The highest state of a bucket that is full at `now`.
     #[inline]
     pub(crate) fn full_state(&self, now: Timestamp) -> u64 {

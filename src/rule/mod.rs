@@ -1,6 +1,7 @@
 //! Pure arithmetic: from a state, a time and a cost to a decision. No atomics, no clock.
 
 mod any;
+mod aside;
 mod fixed;
 mod gcra;
 #[cfg(feature = "alloc")]
@@ -16,7 +17,10 @@ mod window;
 use core::time::Duration;
 
 pub use any::{Rule, RuleKind};
-pub(crate) use fixed::{Counter, Tally};
+pub(crate) use aside::Aside;
+#[cfg(any(feature = "postgres", feature = "zookeeper"))]
+pub(crate) use fixed::Counter;
+pub(crate) use fixed::Tally;
 pub(crate) use gcra::{Ask, Gcra};
 #[cfg(feature = "alloc")]
 pub(crate) use packed::PackedWindow;
@@ -25,6 +29,7 @@ pub use quota::Quota;
 pub(crate) use refill::{Compressed, Debt, Rate, Refill};
 pub use usage::Usage;
 pub(crate) use warm_up::{Ramp, Warmth};
+pub(crate) use window::Terms;
 pub use window::Window;
 
 use crate::config_error::ConfigError;
@@ -38,17 +43,17 @@ pub(crate) const MAX_SPAN: Duration = YEAR.saturating_mul(100);
 /// The largest one-word state.
 pub(crate) const MAX_STATE: u64 = u64::MAX - 4;
 
-/// A rule whose state is one word, which grows as permits are used. Zero is a fresh state.
-pub(crate) trait Algorithm<State = u64> {
-    /// Takes `n` permits, `n > 0`, if `keep` more are there too.
-    fn take(&self, state: State, n: u64, keep: u64, now: Timestamp) -> Result<State, Denied>;
-    fn available(&self, state: State, now: Timestamp) -> u64;
-    fn charge(&self, state: State, n: u64, now: Timestamp) -> State;
-    fn refund(&self, state: State, n: u64, now: Timestamp) -> State;
-    /// Raises the count of used permits to `used`.
-    fn adopt(&self, state: State, used: u64, now: Timestamp) -> State;
-    /// Grants nothing before `until`.
-    fn pause(&self, state: State, until: Timestamp) -> State;
+/// A change to a count that is made whether or not the rule has room for it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Correction {
+    /// Counts this many more permits as used.
+    Charge(u64),
+    /// Credits this many permits, but never above full.
+    Refund(u64),
+    /// Raises the count of used permits to this figure.
+    Adopt(u64),
+    /// Forgets all that was used.
+    Reset,
 }
 
 /// The refusals that no waiting can cure.
@@ -70,6 +75,14 @@ const fn check_period(period: Duration) -> Result<(), ConfigError> {
 #[inline]
 const fn saturate(wide: u128) -> u64 {
     if wide > u64::MAX as u128 { u64::MAX } else { wide as u64 }
+}
+
+/// `value × numerator / denominator`, rounded up, or `u128::MAX` if that does not fit.
+///
+/// The numerator and the denominator must be at most 2⁶⁴, and the denominator above zero.
+fn scale_up(value: u128, numerator: u128, denominator: u128) -> u128 {
+    let rest = (value % denominator * numerator).div_ceil(denominator);
+    (value / denominator).saturating_mul(numerator).saturating_add(rest)
 }
 
 #[inline]

@@ -3,9 +3,9 @@
 //! A state is the window's number above its count. Window `number` closes at
 //! `(number + 1) × step − lead`. For aligned windows the step is the period, and the state has 64 bits.
 //! For windows from a first call it is a nanosecond, or coarser to make room for a large count.
-//! Zero is a window that has always been closed. A pause fills the count with ones.
+//! Zero is a window that has always been closed.
 
-use super::{Algorithm, MAX_STATE, Tally, Usage, Window};
+use super::{Correction, MAX_STATE, Tally, Usage, Window};
 use crate::config_error::ConfigError;
 use crate::denied::Denied;
 use crate::time::Timestamp;
@@ -73,24 +73,45 @@ impl PackedWindow {
         self.state_bits
     }
 
+    /// The state in the low bits of `word`.
+    #[inline]
+    pub(crate) fn state_in(&self, word: u128) -> u128 {
+        word & ((1 << self.state_bits) - 1)
+    }
+
     pub(crate) fn usage(&self, state: u128, now: Timestamp) -> Usage {
         let (limit, (_, tally)) = (self.window.limit(), self.open(state, now));
         if !self.is_aligned && self.is_closed(state, now) {
             // No window is open until the next request.
             return Tally { closes: 0, used: 0 }.usage(limit, now);
         }
-        // Refunds take a little off the count of a pause.
-        if tally.used > limit.max(self.max_count() / 2) {
-            let usage = Tally { used: limit, ..tally }.usage(limit, now);
-            return usage.with_pause(usage.reset_after());
-        }
         tally.usage(limit, now)
     }
 
-    /// Nothing is counted at `now`. A call stamped earlier finds a window that is used up.
-    pub(crate) fn reset(&self, state: u128, now: Timestamp) -> u128 {
-        let closed = self.number_after(now.min(Timestamp::HORIZON).as_nanos()) - 1;
-        if self.is_closed(state, now) { state } else { self.pack(closed, self.window.limit()) }
+    /// Takes `n` permits, `n > 0`, if `keep` more are there too.
+    #[inline]
+    pub(crate) fn take(
+        &self,
+        state: u128,
+        n: u64,
+        keep: u64,
+        now: Timestamp,
+    ) -> Result<u128, Denied> {
+        let (number, tally) = self.open(state, now);
+        Ok(self.pack(number, tally.take(n, keep, self.window.limit(), now)?.used))
+    }
+
+    pub(crate) fn correct(&self, state: u128, correction: Correction, now: Timestamp) -> u128 {
+        let (number, tally) = self.open(state, now);
+        let is_stale = number > self.number_for(now);
+        match correction {
+            Correction::Refund(_) | Correction::Reset if self.is_closed(state, now) => state,
+            // A refund or a report for a window that has closed says nothing of the open one.
+            Correction::Refund(_) | Correction::Adopt(_) if is_stale => state,
+            // A call that is stamped before the reset finds a window that is used up.
+            Correction::Reset => self.pack(self.last_closed(now), self.window.limit()),
+            _ => self.pack(number, tally.correct(correction).used),
+        }
     }
 
     /// When the window of `state` closes.
@@ -100,7 +121,7 @@ impl PackedWindow {
     }
 
     #[inline]
-    pub(crate) fn is_closed(&self, state: u128, now: Timestamp) -> bool {
+    fn is_closed(&self, state: u128, now: Timestamp) -> bool {
         self.closes(state) <= now.min(Timestamp::HORIZON)
     }
 
@@ -108,6 +129,12 @@ impl PackedWindow {
     #[inline]
     pub(crate) fn to_floor(self, state: u128) -> u64 {
         if self.state_bits == 64 { state as u64 } else { self.unpack(state).0 }
+    }
+
+    /// The highest floor of a window that has closed at `now`.
+    #[inline]
+    pub(crate) fn floor_at(&self, now: Timestamp) -> u64 {
+        self.to_floor(self.pack(self.last_closed(now), u64::MAX))
     }
 
     /// A state that grants no more than any whose floor is at most `floor`.
@@ -127,6 +154,11 @@ impl PackedWindow {
     #[inline]
     fn number_after(&self, nanos: u64) -> u64 {
         (nanos + self.lead) / self.step
+    }
+
+    #[inline]
+    fn last_closed(&self, now: Timestamp) -> u64 {
+        self.number_after(now.min(Timestamp::HORIZON).as_nanos()) - 1
     }
 
     /// The window that a call at `now` opens.
@@ -157,46 +189,5 @@ impl PackedWindow {
     #[inline]
     fn unpack(&self, state: u128) -> (u64, u64) {
         ((state >> self.count_bits) as u64, state as u64 & self.max_count())
-    }
-
-    /// Corrects the count of the window that holds `now`, unless a later one has opened.
-    fn correct(&self, state: u128, now: Timestamp, step: impl FnOnce(Tally) -> Tally) -> u128 {
-        let (number, tally) = self.open(state, now);
-        if number > self.number_for(now) { state } else { self.pack(number, step(tally).used) }
-    }
-}
-
-impl Algorithm<u128> for PackedWindow {
-    #[inline]
-    fn take(&self, state: u128, n: u64, keep: u64, now: Timestamp) -> Result<u128, Denied> {
-        let (number, tally) = self.open(state, now);
-        Ok(self.pack(number, tally.take(n, keep, self.window.limit(), now)?.used))
-    }
-
-    fn available(&self, state: u128, now: Timestamp) -> u64 {
-        self.open(state, now).1.available(self.window.limit(), now)
-    }
-
-    fn charge(&self, state: u128, n: u64, now: Timestamp) -> u128 {
-        let (number, tally) = self.open(state, now);
-        self.pack(number, tally.charge(n).used)
-    }
-
-    fn refund(&self, state: u128, n: u64, now: Timestamp) -> u128 {
-        self.correct(state, now, |tally| tally.refund(n)).min(state)
-    }
-
-    fn adopt(&self, state: u128, used: u64, now: Timestamp) -> u128 {
-        self.correct(state, now, |tally| tally.adopt(used))
-    }
-
-    /// Fills the first window that closes no earlier than `until`, or else the key's own if later.
-    fn pause(&self, state: u128, until: Timestamp) -> u128 {
-        let Some(last_paused) = until.as_nanos().checked_sub(1) else { return state };
-        let number = self.number_after(last_paused.min(Timestamp::HORIZON.as_nanos()));
-        // An aligned window that is later opens after the pause. One from a first call may not.
-        let own = if self.is_aligned { 0 } else { self.unpack(state).0 };
-        let overlaps = self.close_of(own).saturating_sub(self.window.period_nanos()) <= last_paused;
-        state.max(self.pack(if overlaps { number.max(own) } else { number }, u64::MAX))
     }
 }

@@ -4,22 +4,28 @@
 //! so rounding never accumulates, and four ticks a nanosecond still fit 64 bits at the horizon.
 //! Above four permits a nanosecond a permit is a fraction of a tick, and each call rounds its cost up.
 
-use super::{Quota, YEAR, join, split};
+use super::{Quota, YEAR, join, saturate, split};
 use crate::time::Timestamp;
 
 const FINEST: u128 = 4;
-/// The bits that the whole ticks in a nanosecond take. A quota's permits fit the other 60.
-const WHOLE_BITS: u32 = 4;
+const WHOLE_MASK: u64 = 0b111;
+const PERMIT_IS_FRACTION: u64 = 0b1000;
+const PERMITS_SHIFT: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticks {
-    /// The low [`WHOLE_BITS`] are the whole ticks in a nanosecond. Above them are the quota's
-    /// permits, kept only for [`Ticks::rate`]: a bucket has no word to spare in its cache line.
-    permits_and_whole: u64,
+    /// Three values share this word, so that a whole bucket fits in 64 bytes.
+    ///
+    /// | bits | hold |
+    /// | --- | --- |
+    /// | 4 to 63 | the quota's permits, which only [`Ticks::rate`] reads |
+    /// | 3 | whether a permit is less than a tick |
+    /// | 0 to 2 | the whole ticks in a nanosecond |
+    packed: u64,
     /// The rest of the ticks in a nanosecond, in units of 2⁻⁶⁴, rounded up.
     pub(super) fraction: u64,
-    /// Ticks in a permit: the whole part, and the rest in the same units. One of the two is zero.
-    per_permit: [u64; 2],
+    /// The ticks in a permit. If a permit is less than a tick, this is in units of 2⁻⁶⁴.
+    per_permit: u64,
     /// Nanoseconds in a tick, in units of 2⁻⁶⁴, rounded down. It spares each refusal a division.
     length: u64,
 }
@@ -49,35 +55,39 @@ impl Ticks {
     /// From the ticks in a nanosecond and in a permit, each as a numerator and a denominator.
     const fn dividing(quota: Quota, per_nano: [u128; 2], per_permit: [u128; 2]) -> Self {
         let [whole, fraction] = fixed_point(per_nano);
+        let (flag, per_permit) = match fixed_point(per_permit) {
+            [0, fraction] => (PERMIT_IS_FRACTION, fraction),
+            [whole, _] => (0, whole),
+        };
         Self {
-            permits_and_whole: quota.permits() << WHOLE_BITS | whole,
+            packed: quota.permits() << PERMITS_SHIFT | flag | whole,
             fraction,
-            per_permit: fixed_point(per_permit),
+            per_permit,
             length: (u128::MAX / join(whole, fraction)) as u64,
         }
     }
 
-    pub(super) const fn to_words(self) -> [u64; 5] {
-        let [whole, fraction] = self.per_permit;
-        [self.permits_and_whole, self.fraction, whole, fraction, self.length]
+    pub(super) const fn to_words(self) -> [u64; 4] {
+        [self.packed, self.fraction, self.per_permit, self.length]
     }
 
     #[inline]
-    pub(super) const fn from_words([permits_and_whole, fraction, a, b, length]: [u64; 5]) -> Self {
-        Self { permits_and_whole, fraction, per_permit: [a, b], length }
+    pub(super) const fn from_words([packed, fraction, per_permit, length]: [u64; 4]) -> Self {
+        Self { packed, fraction, per_permit, length }
     }
 
     /// The permits and the period, in nanoseconds, of the quota that this was made from.
     pub(super) const fn rate(&self) -> (u64, u64) {
-        let permits = self.permits_and_whole >> WHOLE_BITS;
-        let ticks_in_period = join(self.per_permit[0], self.per_permit[1]) * permits as u128;
+        let permits = self.packed >> PERMITS_SHIFT;
+        let (ticks, unit) = self.permit_ratio();
+        let ticks_in_period = (ticks << 64) / unit * permits as u128;
         // A period is under 2⁶² ns and the ratios are good to 2⁻⁶⁴, so the nearest is the exact one.
         (permits, ((ticks_in_period + self.per_nano() / 2) / self.per_nano()) as u64)
     }
 
     #[inline]
     const fn whole_per_nano(&self) -> u64 {
-        self.permits_and_whole & ((1 << WHOLE_BITS) - 1)
+        self.packed & WHOLE_MASK
     }
 
     /// Ticks in a nanosecond, in units of 2⁻⁶⁴.
@@ -117,39 +127,34 @@ impl Ticks {
     /// The ticks that `n` permits cost, rounded up. `n` must be within the burst.
     #[inline]
     pub(super) const fn cost(&self, n: u64) -> u64 {
-        n * self.per_permit[0] + self.fractional_cost(n)
+        let (high, low) = split(n as u128 * self.per_permit as u128);
+        if self.packed & PERMIT_IS_FRACTION == 0 { low } else { high + (low > 0) as u64 }
     }
 
     /// [`Ticks::cost`] for any `n`.
     pub(super) const fn saturating_cost(&self, n: u64) -> u64 {
-        n.saturating_mul(self.per_permit[0]) + self.fractional_cost(n)
-    }
-
-    #[inline]
-    const fn fractional_cost(&self, n: u64) -> u64 {
-        split(n as u128 * self.per_permit[1] as u128 + u64::MAX as u128).0
+        let (ticks, unit) = self.permit_ratio();
+        saturate((n as u128 * ticks).div_ceil(unit))
     }
 
     /// The ticks that `n` permits are worth when given back, rounded down.
     pub(super) const fn credit(&self, n: u64) -> u64 {
-        n.saturating_mul(self.per_permit[0]) + split(n as u128 * self.per_permit[1] as u128).0
+        let (ticks, unit) = self.permit_ratio();
+        saturate(n as u128 * ticks / unit)
     }
 
     /// The whole permits that `ticks` pay for.
     #[inline]
     pub(super) const fn permits_in(&self, ticks: u64) -> u128 {
-        match self.per_permit {
-            [0, fraction] => join(ticks, 0) / fraction as u128,
-            [whole, _] => (ticks / whole) as u128,
+        match self.packed & PERMIT_IS_FRACTION {
+            0 => (ticks / self.per_permit) as u128,
+            _ => join(ticks, 0) / self.per_permit as u128,
         }
     }
 
-    /// The ticks in a permit, as a numerator and a denominator that each fit 65 bits.
+    /// The ticks in a permit, as a numerator and a denominator. Neither is above 2⁶⁴.
     pub(super) const fn permit_ratio(&self) -> (u128, u128) {
-        match self.per_permit {
-            [0, fraction] => (fraction as u128, 1 << 64),
-            [whole, _] => (whole as u128, 1),
-        }
+        (self.per_permit as u128, if self.packed & PERMIT_IS_FRACTION == 0 { 1 } else { 1 << 64 })
     }
 }
 

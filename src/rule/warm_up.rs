@@ -54,8 +54,11 @@ impl Ramp {
         check_request(ask.need, self.burst, now)?;
         ask.accept(self.due(state, now), now)?;
         let tick = self.ticks.at(now);
-        let before =
-            state.stored.saturating_add(tick.saturating_sub(state.paid_at)).min(self.period);
+        // A caller that polls cannot come at the very moment at which the debt is paid, so up to one
+        // interval of lateness is not idleness. Reservations on credit count all of it, as in Guava.
+        let gap = tick.saturating_sub(state.paid_at);
+        let idle = if ask.need > 0 && gap <= self.ticks.cost(1) { 0 } else { gap };
+        let before = state.stored.saturating_add(idle).min(self.period);
         let cost = self.ticks.saturating_cost(ask.take);
         let stored = before.saturating_sub(cost);
         let surcharge = self.surcharge_up_to(before) - self.surcharge_up_to(stored);

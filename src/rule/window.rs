@@ -2,7 +2,7 @@ use core::time::Duration;
 
 use super::{MAX_PERMITS, check_period};
 use crate::config_error::{ConfigError, ensure};
-use crate::time::saturating_nanos;
+use crate::time::{Timestamp, saturating_nanos};
 
 /// The rule of a counter: at most `limit` permits in a `period`.
 ///
@@ -101,4 +101,14 @@ impl Window {
             Err(_) => panic!("limit must be from 1 to 10^18"),
         }
     }
+}
+
+/// The rule of a window as its home reads it on each call, since a setter may have changed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub(crate) limit: u64,
+    /// In nanoseconds, and never zero. A sliding window's includes its margin.
+    pub(crate) period: u64,
+    /// One of the edges, if the window is aligned.
+    pub(crate) boundary: Option<Timestamp>,
 }

@@ -1,3 +1,5 @@
+use core::time::Duration;
+
 use super::Timestamp;
 
 /// A source of time, given to a limiter with `with_clock`.
@@ -15,6 +17,25 @@ pub trait Clock {
     fn park_until(&self, deadline: Timestamp) {
         park_for(deadline.saturating_duration_since(self.now()));
     }
+
+    /// [`now`](Clock::now), for a clock that is built on the system's and can share its reading.
+    #[doc(hidden)]
+    #[inline]
+    fn now_sharing(&self, _system: &mut SystemReading) -> Timestamp {
+        self.now()
+    }
+}
+
+/// One reading of [`SystemClock`], which the members of a group share. The first to need it makes it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemReading(#[cfg(feature = "std")] Option<Timestamp>);
+
+impl SystemReading {
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn get(&mut self) -> Timestamp {
+        *self.0.get_or_insert_with(|| SystemClock.now())
+    }
 }
 
 impl<C: Clock + ?Sized> Clock for &C {
@@ -27,13 +48,20 @@ impl<C: Clock + ?Sized> Clock for &C {
     fn park_until(&self, deadline: Timestamp) {
         C::park_until(self, deadline);
     }
+
+    #[inline]
+    fn now_sharing(&self, system: &mut SystemReading) -> Timestamp {
+        C::now_sharing(self, system)
+    }
 }
 
-/// Refunds and raised limits wake nobody, so a long sleep is cut short to let the waiter look.
+/// The longest that a waiter sleeps before it asks its limit again. Refunds, raised limits and
+/// other processes wake nobody, so a waiter has to look for itself.
+pub(crate) const LOOK_AGAIN: Duration = Duration::from_millis(50);
+
 #[cfg(feature = "std")]
-pub(crate) fn park_for(duration: core::time::Duration) {
-    const LONGEST_SLEEP: core::time::Duration = core::time::Duration::from_millis(50);
-    crate::sync::park_timeout(duration.min(LONGEST_SLEEP));
+pub(crate) fn park_for(duration: Duration) {
+    crate::sync::park_timeout(duration.min(LOOK_AGAIN));
 }
 
 /// The default clock: the CPU's counter, read through `quanta` and steered by the OS clock.

@@ -17,9 +17,10 @@ mod timestamp;
 #[cfg(all(feature = "std", target_arch = "x86_64", not(penstock_loom)))]
 mod tsc;
 
+pub(crate) use clock::LOOK_AGAIN;
 #[cfg(feature = "std")]
 pub(crate) use clock::park_for;
-pub use clock::{Clock, SystemClock};
+pub use clock::{Clock, SystemClock, SystemReading};
 #[cfg(feature = "std")]
 pub use manual::ManualClock;
 #[cfg(feature = "std")]

@@ -7,7 +7,7 @@ use super::counter::now as steered_now;
 // loom's atomics cannot be statics. Its models make a steered clock of their own.
 #[cfg(penstock_loom)]
 use super::os::now as steered_now;
-use super::{Clock, SystemClock, Timestamp, os, park_for};
+use super::{Clock, SystemClock, SystemReading, Timestamp, os, park_for};
 use crate::sync::spin_loop;
 
 impl SystemClock {
@@ -24,6 +24,11 @@ impl Clock for SystemClock {
     #[inline]
     fn now(&self) -> Timestamp {
         Timestamp::from_nanos(steered_now())
+    }
+
+    #[inline]
+    fn now_sharing(&self, system: &mut SystemReading) -> Timestamp {
+        system.get()
     }
 }
 
@@ -60,6 +65,11 @@ impl Clock for PreciseClock {
     #[inline]
     fn now(&self) -> Timestamp {
         SystemClock.now()
+    }
+
+    #[inline]
+    fn now_sharing(&self, system: &mut SystemReading) -> Timestamp {
+        system.get()
     }
 
     fn park_until(&self, deadline: Timestamp) {

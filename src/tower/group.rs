@@ -11,7 +11,7 @@ use super::marks::Marks;
 use super::policy::{Charge, Policy};
 use super::refusal::Refusal;
 use crate::denied::Denied;
-use crate::limit::{Control, Limit, Receipt};
+use crate::limit::{Call, Control, Limit, Moment, Receipt};
 use crate::time::Timestamp;
 
 pub(super) const MAX_POLICIES: usize = 8;
@@ -123,11 +123,11 @@ impl Limit for Member<'_> {
         self.check_at(1, now).is_ok().into()
     }
 
-    fn take_at(&self, _: u64, keep: u64, _: Timestamp) -> Result<Receipt, Denied> {
-        self.limit.take_at(self.charge.cost, keep, self.now())
+    fn plumb_take(&self, _: Call) -> Result<Receipt, Denied> {
+        self.limit.plumb_take(Call::new(self.charge.cost, Moment::read(self.limit)))
     }
 
-    fn undo(&self, receipt: Receipt) -> bool {
-        self.limit.undo(receipt)
+    fn plumb_undo(&self, receipt: Receipt) -> bool {
+        self.limit.plumb_undo(receipt)
     }
 }

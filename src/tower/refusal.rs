@@ -51,6 +51,7 @@ impl Refusal {
             | Reason::TooLarge
             | Reason::Crowded
             | Reason::Paused
+            | Reason::Banned
             | Reason::TooManyWaiters => return Self::over_limit(denied, status),
         };
         Self { status, cause: Cause::NotServing(denied, message), policy: None }

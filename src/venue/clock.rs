@@ -3,7 +3,7 @@ use core::ops::RangeInclusive;
 use core::time::Duration;
 
 use crate::sync::{AtomicU64, Ordering};
-use crate::time::{Clock, SystemClock, Timestamp};
+use crate::time::{Clock, SystemClock, SystemReading, Timestamp};
 
 /// An estimate of a remote server's clock, such as an exchange's. That server is the *venue*.
 ///
@@ -99,7 +99,13 @@ impl<C: Clock> VenueClock<C> {
 impl<C: Clock> Clock for VenueClock<C> {
     #[inline]
     fn now(&self) -> Timestamp {
-        Timestamp::from_nanos(self.clock.now().as_nanos().saturating_add_signed(self.offset()))
+        self.now_sharing(&mut SystemReading::default())
+    }
+
+    #[inline]
+    fn now_sharing(&self, system: &mut SystemReading) -> Timestamp {
+        let local = self.clock.now_sharing(system);
+        Timestamp::from_nanos(local.as_nanos().saturating_add_signed(self.offset()))
     }
 
     #[cfg(feature = "std")]

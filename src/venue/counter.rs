@@ -8,8 +8,8 @@ use crate::config_error::ConfigError;
 #[cfg(feature = "host")]
 use crate::host::HostLimiter;
 use crate::limit::{Control, Feedback};
-use crate::limiter::{Adjustable, FixedWindow, SlidingWindow};
-use crate::rule::{Rule, RuleKind};
+use crate::limiter::{Adjustable, FixedWindow, Home, Now, SlidingWindow};
+use crate::rule::{Correction, Rule, RuleKind};
 use crate::time::Timestamp;
 
 /// Each is called with explicit times only, so its own clock is never read.
@@ -29,7 +29,7 @@ impl Counter for Adjustable {
 
 impl Counter for FixedWindow {
     fn credit(&self, n: u64, granted: Timestamp) -> bool {
-        self.give_back(n, granted)
+        self.home().correct(Correction::Refund(n), Now::given(granted))
     }
 }
 

@@ -9,7 +9,9 @@ use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 #[cfg(feature = "host")]
 use crate::host::{self, HostLimiter, Options};
-use crate::limit::{Control, Feedback, Limit, Receipt, Settle, use_clock};
+use crate::limit::{
+    Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, use_clock,
+};
 use crate::rule::{Rule, RuleKind, Usage};
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -46,7 +48,8 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// ```
 ///
 /// A request's *stamp* is the time at which its permits were taken, as `sent` is here. Take such
-/// times from the limit's clock, and give that clock to every limit that shares a group with it.
+/// times from the limit's clock. A group that is given a time passes it to every member, so in that
+/// case give them all this clock.
 /// `docs/trading-gateway.md` builds a gateway from these.
 #[derive(Debug)]
 pub struct VenueLimit<C = SystemClock> {
@@ -194,7 +197,6 @@ impl<C: Clock> VenueLimit<C> {
     /// It tells whether that lowered the count. A grant that has expired makes no room. A bucket,
     /// unlike a `HostLimiter`'s, takes nothing back and answers `false`: the venue's may have been
     /// full when it gave the credit, and then the credit was lost.
-    /// Give back no grant from before a change of the rule's period or edges.
     ///
     /// ```
     /// use std::time::Duration;
@@ -226,34 +228,34 @@ impl<C: Clock> VenueLimit<C> {
 
 impl<C: Clock> Limit for VenueLimit<C> {
     use_clock!();
+    calls_by_plumbing!();
 
     #[inline]
-    fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        self.take_at(n, 0, now).map(drop)
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+        let now = call.time();
+        if call.n > 0 && self.next_clear_time(now) != now {
+            // This always refuses, and tells a request that can never fit from one that can wait.
+            self.plumb_check(call)?;
+        }
+        let taken = self.counter.plumb_take(Call::new(call.n, now).keeping(call.keep));
+        taken.map_err(|denied| self.past_the_pause(denied, now))
     }
 
     #[inline]
-    fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+    fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+        let (n, now) = (call.need(), call.time());
         self.counter.check_at(n, now).map_err(|denied| self.past_the_pause(denied, now))?;
         let clear = self.next_clear_time(now);
         if n == 0 || clear == now { Ok(()) } else { Err(Denied::until(Reason::Paused, clear, now)) }
     }
 
-    fn available_at(&self, now: Timestamp) -> u64 {
+    fn plumb_available(&self, moment: Moment) -> u64 {
+        let now = moment.time();
         if self.next_clear_time(now) == now { self.counter.available_at(now) } else { 0 }
     }
 
-    #[inline]
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        if n > 0 && self.next_clear_time(now) != now {
-            // This always refuses, and tells a request that can never fit from one that can wait.
-            self.check_at(n.saturating_add(keep), now)?;
-        }
-        self.counter.take_at(n, keep, now).map_err(|denied| self.past_the_pause(denied, now))
-    }
-
-    fn undo(&self, receipt: Receipt) -> bool {
-        self.counter.undo(receipt)
+    fn plumb_undo(&self, receipt: Receipt) -> bool {
+        self.counter.plumb_undo(receipt)
     }
 }
 
@@ -277,6 +279,10 @@ impl<C: Clock> Feedback for VenueLimit<C> {
     fn pause_until(&self, until: Timestamp) {
         self.counter.pause_until(until);
     }
+
+    fn end_pause(&self) {
+        self.counter.end_pause();
+    }
 }
 
 /// The usage is of the stricter rule, and shows the pause before an edge.
@@ -284,7 +290,7 @@ impl<C: Clock> Control for VenueLimit<C> {
     fn usage_at(&self, now: Timestamp) -> Usage {
         let usage = self.counter.usage_at(now);
         let resumes = self.next_clear_time(now + usage.paused_for());
-        usage.with_pause(resumes.saturating_duration_since(now))
+        usage.with_pause(resumes.saturating_duration_since(now).max(usage.paused_for()))
     }
 
     fn reset_at(&self, now: Timestamp) {

@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::nap::{nap, unless};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
-use crate::limit::{Limit, Parts, Schedule};
+use crate::limit::{Call, Limit, Moment, Parts, Schedule};
 use crate::sync::{AtomicU64, Openings, Ordering, TaskLine, Ticket};
 use crate::time::Timestamp;
 
@@ -123,7 +123,7 @@ impl<L: Limit> Fair<L> {
     /// If the limit refuses, or others wait. Then the time to retry is the least that it can be: the
     /// line may take longer.
     pub fn try_acquire(&self, n: u64) -> Result<(), Denied> {
-        self.try_acquire_at(n, self.limit.now())
+        self.take_if_first(n, self.now())
     }
 
     /// [`try_acquire`](Fair::try_acquire) at `now`.
@@ -131,8 +131,21 @@ impl<L: Limit> Fair<L> {
     /// # Errors
     /// If the limit refuses, or others wait.
     pub fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
+        self.take_if_first(n, now.into())
+    }
+
+    #[inline]
+    fn now(&self) -> Moment {
+        Moment::read(&self.limit)
+    }
+
+    fn check(&self, n: u64, now: Moment) -> Result<(), Denied> {
+        self.limit.plumb_check(Call::new(n, now))
+    }
+
+    fn take_if_first(&self, n: u64, now: Moment) -> Result<(), Denied> {
         if self.may_skip_the_line(n, now) {
-            return self.limit.try_acquire_at(n, now);
+            return self.limit.plumb_take(Call::new(n, now)).map(drop);
         }
         Err(self.refusal_in_line(n, now))
     }
@@ -186,8 +199,8 @@ impl<L: Limit> Fair<L> {
     /// time, because the limit says so of this request or of the first in line. A caller behind
     /// others asks on arrival, and then every 50 ms. Nothing is taken.
     pub async fn acquire_timeout(&self, n: u64, timeout: Duration) -> Result<(), Denied> {
-        let now = self.limit.now();
-        let deadline = now + timeout;
+        let now = self.now();
+        let deadline = now.time() + timeout;
         if self.may_skip_the_line(n, now) {
             match self.take(n, now, deadline) {
                 Err(denied) if denied.retry_within(timeout).is_some() => {}
@@ -210,9 +223,9 @@ impl<L: Limit> Fair<L> {
     /// # Cancel safety
     /// The parts taken before an error or a drop stay spent.
     pub async fn acquire_in_parts(&self, n: u64) -> Result<(), Denied> {
-        let now = self.limit.now();
+        let now = self.now();
         let is_too_large = |denied: Denied| denied.reason() == Reason::TooLarge;
-        if !self.limit.check_at(n, now).is_err_and(is_too_large) && self.may_skip_the_line(n, now) {
+        if !self.check(n, now).is_err_and(is_too_large) && self.may_skip_the_line(n, now) {
             match self.take(n, now, NEVER) {
                 Err(denied) if denied.retry_after().is_some() || is_too_large(denied) => {}
                 verdict => return verdict,
@@ -220,7 +233,7 @@ impl<L: Limit> Fair<L> {
         }
         let turn = self.wait_for_turn(1, NEVER).await?;
         let mut parts = Parts::new(n);
-        while let Some(part) = parts.next(&self.limit, self.schedule().stamp(self.limit.now())) {
+        while let Some(part) = parts.next(&self.limit, self.schedule().stamp(self.now())) {
             let verdict = self.wait_for_permits(&turn, part, NEVER).await;
             verdict.or_else(|denied| parts.put_back(part, denied))?;
         }
@@ -241,9 +254,9 @@ impl<L: Limit> Fair<L> {
     /// Ends once a caller that is behind others cannot have its permits by `deadline`.
     async fn out_of_time(&self, n: u64, deadline: Timestamp) -> Denied {
         loop {
-            let now = self.limit.now();
+            let now = self.now();
             let denied = self.refusal_in_line(n, now);
-            let time_left = deadline.saturating_duration_since(now);
+            let time_left = deadline.saturating_duration_since(now.time());
             if denied.retry_within(time_left).is_none() {
                 return denied;
             }
@@ -258,10 +271,11 @@ impl<L: Limit> Fair<L> {
         deadline: Timestamp,
     ) -> Result<(), Denied> {
         loop {
-            let (now, openings) = (self.limit.now(), Openings::so_far());
+            let (now, openings) = (self.now(), Openings::so_far());
             let Err(denied) = self.take(n, now, deadline) else { return Ok(()) };
-            let wait =
-                denied.retry_within(deadline.saturating_duration_since(now)).ok_or(denied)?;
+            let wait = denied
+                .retry_within(deadline.saturating_duration_since(now.time()))
+                .ok_or(denied)?;
             turn.first_needs.store(n, Ordering::Relaxed);
             nap(wait).or_until_opened(denied, openings).await;
         }
@@ -269,20 +283,20 @@ impl<L: Limit> Fair<L> {
 
     /// One try, by a caller whose turn it is.
     #[inline]
-    fn take(&self, n: u64, now: Timestamp, deadline: Timestamp) -> Result<(), Denied> {
+    fn take(&self, n: u64, now: Moment, deadline: Timestamp) -> Result<(), Denied> {
         let mut schedule = self.schedule();
         let before = schedule.due;
         let verdict = schedule.take(&self.limit, n, now);
         if schedule.due != before {
             self.due.store(schedule.due.as_nanos(), Ordering::Relaxed);
         }
-        let time_left = || deadline.saturating_duration_since(now);
+        let time_left = || deadline.saturating_duration_since(now.time());
         match verdict {
             // It gives up, so it asks as one who will not come back: a `Counted` counts that refusal.
             Err(denied)
                 if denied.retry_after().is_some() && denied.retry_within(time_left()).is_none() =>
             {
-                self.limit.try_acquire_at(n, now)
+                self.limit.plumb_take(Call::new(n, now)).map(drop)
             }
             verdict => verdict,
         }
@@ -297,22 +311,22 @@ impl<L: Limit> Fair<L> {
 
     /// Whether an answer now would take nothing from anyone who waits.
     #[inline]
-    fn may_skip_the_line(&self, n: u64, now: Timestamp) -> bool {
+    fn may_skip_the_line(&self, n: u64, now: Moment) -> bool {
         self.waiters() == 0
-            || (n == 0 && !self.limit.counts_calls())
-            || self.limit.check_at(n, now).is_err_and(|denied| denied.retry_after().is_none())
+            || (n == 0 && !self.limit.plumb_counts_calls())
+            || self.check(n, now).is_err_and(|denied| denied.retry_after().is_none())
     }
 
     /// The least wait for a caller behind others: its own, or that of the first in line.
-    fn refusal_in_line(&self, n: u64, now: Timestamp) -> Denied {
+    fn refusal_in_line(&self, n: u64, now: Moment) -> Denied {
         // The limit is asked afresh: a gate may have opened or a quota risen since the first asked.
         let first_needs = self.first_needs.load(Ordering::Relaxed);
         let line = (first_needs > n)
-            .then(|| self.limit.check_at(first_needs, now))
+            .then(|| self.check(first_needs, now))
             .and_then(Result::err)
             .filter(|first| first.retry_after().is_some())
             .unwrap_or(Denied::new(Reason::Exhausted, Some(Duration::ZERO)));
-        self.limit.check_at(n, now).err().map_or(line, |own| own.or_longer(line))
+        self.check(n, now).err().map_or(line, |own| own.or_longer(line))
     }
 }
 

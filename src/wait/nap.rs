@@ -10,10 +10,7 @@ use tokio::time::{Sleep, sleep};
 
 use crate::denied::Denied;
 use crate::sync::{Listener, Openings};
-
-/// Refunds, raised limits and a `ManualClock` wake no task, so a long sleep is cut short. This is a
-/// whole number of tokio's ticks, so the cuts add no rounding.
-const LONGEST_NAP: Duration = Duration::from_millis(50);
+use crate::time::LOOK_AGAIN;
 
 pin_project! {
     pub(crate) struct Nap {
@@ -27,13 +24,13 @@ pin_project! {
 
 /// Sleeps for `wait` or less. The caller looks again afterwards.
 pub(crate) fn nap(wait: Duration) -> Nap {
-    Nap { timer: sleep(wait.min(LONGEST_NAP)), openings: None, listener: None }
+    Nap { timer: sleep(wait.min(LOOK_AGAIN)), openings: None, listener: None }
 }
 
 impl Nap {
     /// Also ends when a gate opens, if that could help. `openings` is from before the refused call.
     pub(crate) fn or_until_opened(self, denied: Denied, openings: Openings) -> Self {
-        Self { openings: denied.may_be_a_gates().then_some(openings), ..self }
+        Self { openings: denied.can_end_early().then_some(openings), ..self }
     }
 
     /// For one that is kept after its waiter has gone on.

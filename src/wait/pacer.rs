@@ -7,7 +7,7 @@ use std::boxed::Box;
 
 use super::nap::{Nap, nap};
 use crate::denied::Denied;
-use crate::limit::{Limit, Schedule};
+use crate::limit::{Limit, Moment, Schedule};
 use crate::sync::Openings;
 
 /// It books nothing ahead, and allocates once, when it first sleeps.
@@ -33,7 +33,7 @@ impl Pacer {
     ) -> Poll<Result<(), Denied>> {
         loop {
             let openings = Openings::so_far();
-            let verdict = self.schedule.take(limit, n, limit.now());
+            let verdict = self.schedule.take(limit, n, Moment::read(limit));
             let Some((denied, wait)) = verdict.err().and_then(|no| Some((no, no.retry_after()?)))
             else {
                 if let Some(last) = &mut self.nap {

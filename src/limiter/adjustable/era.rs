@@ -2,10 +2,10 @@
 
 use core::time::Duration;
 
-use super::rules::store_changed;
+use super::keeper::store_changed;
 use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
-use crate::rule::{Algorithm, Gcra, Quota, check_request, join, split};
+use crate::rule::{Aside, Gcra, Quota, check_request, join, split};
 use crate::sync::{AtomicU64, Ordering};
 use crate::time::Timestamp;
 
@@ -25,13 +25,19 @@ pub(super) struct Era {
     pub(super) fastest_rate: u64,
     /// The permits, the period in nanoseconds and the burst.
     quota: [u64; 3],
-    /// Used permits that the state is too narrow to hold under this quota.
-    pub(super) carried: u128,
+    /// Used permits that the state does not show.
+    pub(super) aside: Aside,
 }
 
 /// An [`Era`] in atomics. Relaxed throughout: the bucket's word and its fences order every access.
 #[repr(transparent)]
 pub(super) struct Slot([AtomicU64; 8]);
+
+/// For each of a bucket's two slots, two more words of its era: the fraction of a permit that is set
+/// aside, and when nothing is left aside. They are ordered as the slot's own words are.
+pub(crate) type AsideWords = [[AtomicU64; 2]; 2];
+
+const FRACTION: u128 = (1 << Aside::FRACTION_BITS) - 1;
 
 impl Slot {
     pub(super) fn new(era: Era) -> Self {
@@ -39,11 +45,16 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub(super) fn read(&self) -> Era {
+    pub(super) fn read(&self, aside: &[AtomicU64; 2]) -> Era {
+        let load = |word: &AtomicU64| word.load(Ordering::Relaxed);
         let [origin, began, fastest_rate, permits, period, burst, high, low] =
-            self.0.each_ref().map(|word| word.load(Ordering::Relaxed));
+            self.0.each_ref().map(load);
+        let [fraction, until] = aside.each_ref().map(load);
         let (began, quota) = (Timestamp::from_nanos(began), [permits, period, burst]);
-        Era { origin, began, fastest_rate, quota, carried: join(high, low) }
+        let amount = join(high, low).saturating_mul(FRACTION + 1) | u128::from(fraction) & FRACTION;
+        // Version 1 of a file set permits aside with no end.
+        let until = Timestamp::from_nanos(if until == 0 { u64::MAX } else { until });
+        Era { origin, began, fastest_rate, quota, aside: Aside { amount, since: began, until } }
     }
 
     /// The part of the era that each take needs: its `origin`, and when it `began`.
@@ -53,8 +64,10 @@ impl Slot {
         (origin, Timestamp::from_nanos(began))
     }
 
-    pub(super) fn write(&self, era: Era) {
+    pub(super) fn write(&self, aside: &[AtomicU64; 2], era: Era) {
         store_changed(&self.0, era.to_words());
+        let until = if era.aside.amount == 0 { 0 } else { era.aside.until.as_nanos() };
+        store_changed(aside, [(era.aside.amount & FRACTION) as u64, until]);
     }
 }
 
@@ -67,12 +80,13 @@ impl Era {
             began,
             fastest_rate: (u128::from(permits) << RATE_FRACTION_BITS).div_ceil(period) as u64,
             quota: [permits, period as u64, quota.burst()],
-            carried: 0,
+            aside: Aside::default(),
         }
     }
 
     fn to_words(self) -> [u64; 8] {
-        let ([permits, period, burst], (high, low)) = (self.quota, split(self.carried));
+        let ([permits, period, burst], (high, low)) =
+            (self.quota, split(self.aside.amount >> Aside::FRACTION_BITS));
         [self.origin, self.began.as_nanos(), self.fastest_rate, permits, period, burst, high, low]
     }
 
@@ -95,7 +109,7 @@ impl Era {
         u128::from(rule.available(state, now.max(self.began))).saturating_sub(unearned) as u64
     }
 
-    /// [`Algorithm::take`], from what is [available](Era::available).
+    /// [`Gcra::take`], from what is [available](Era::available).
     pub(super) fn take(
         &self,
         rule: &Gcra,

@@ -1,25 +1,26 @@
 //! A token bucket whose quota can change under load.
 
 mod era;
+mod keeper;
 mod protocol;
-mod rules;
 
 use core::fmt;
 
-pub(crate) use protocol::{Bucket, BucketWords};
-use rules::Prepared;
 #[cfg(feature = "host")]
-pub(crate) use rules::Rules;
+pub(crate) use era::AsideWords;
+use keeper::InProcess;
+pub(crate) use keeper::Keeper;
+pub(crate) use protocol::{Bucket, BucketWords};
 
-use super::protocol::impl_limit_by_protocol;
+use super::limit_by_front;
 use crate::rule::Quota;
-use crate::sync::SpinLock;
 use crate::time::{Clock, SystemClock, Timestamp};
 
 /// A token bucket whose rate and burst can be changed while it is in use.
 ///
 /// Used permits carry over, and are paid back at the new rate; so no sequence of changes mints a
-/// permit. Callers take no lock, and a setter that is suspended holds up only other setters. A
+/// permit. After a lower quota, the old rate goes on paying for what is owed beyond the new burst,
+/// so nobody is shut out for longer than the old quota took to refill, plus one permit. Callers take no lock, and a setter that is suspended holds up only other setters. A
 /// [`reset`](crate::Control::reset) is a setter too.
 ///
 /// ```
@@ -41,34 +42,29 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// - A change rounds what is owed up, by at most a nanosecond's refill at each of the two rates.
 /// - A call stamped before the last change is judged by the new quota, less what the fastest rate
 ///   so far refills in between. If it is refused, it is told to retry no sooner than the change.
-/// - The state holds a debt until at least 14 years past [`Timestamp::HORIZON`]. A change to a
-///   slow rate sets the excess aside, where a refund does not reach it, until the next change;
-///   a charge drops the excess.
+/// - Setting the quota that is already in force changes nothing.
 pub struct Adjustable<C = SystemClock> {
     words: BucketWords,
-    rules: Prepared,
-    setters: SpinLock<()>,
+    keeper: InProcess,
     clock: C,
 }
 
 impl Adjustable {
     /// A full bucket.
     pub fn new(quota: Quota) -> Self {
-        let (words, rules) = (BucketWords::new(quota), Prepared::new(quota));
-        Self { words, rules, setters: SpinLock::new(()), clock: SystemClock }
+        Self { words: BucketWords::new(quota), keeper: InProcess::new(quota), clock: SystemClock }
     }
 
     /// Reads `clock` instead of the system's.
     pub fn with_clock<C: Clock>(self, clock: C) -> Adjustable<C> {
-        let Self { words, rules, setters, .. } = self;
-        Adjustable { words, rules, setters, clock }
+        Adjustable { words: self.words, keeper: self.keeper, clock }
     }
 }
 
 impl<C: Clock> Adjustable<C> {
     /// The quota in force.
     pub fn quota(&self) -> Quota {
-        self.protocol().quota()
+        self.home().quota()
     }
 
     /// Changes the rate and the burst from now on.
@@ -90,20 +86,16 @@ impl<C: Clock> Adjustable<C> {
     ///
     /// This does not schedule a change: if `now` lies ahead, calls until then count as stale.
     pub fn set_quota_at(&self, quota: Quota, now: Timestamp) {
-        self.setters.with(|()| self.protocol().set_quota(quota, now));
-    }
-
-    fn forget_usage(&self, now: Timestamp) {
-        self.setters.with(|()| self.protocol().reset(now));
+        self.keeper.as_only_setter(|| self.home().set_quota(quota, now));
     }
 
     #[inline(always)]
-    fn protocol(&self) -> Bucket<'_, Prepared> {
-        Bucket { words: &self.words, rules: &self.rules }
+    fn home(&self) -> Bucket<'_, InProcess> {
+        Bucket { words: &self.words, keeper: &self.keeper }
     }
 }
 
-impl_limit_by_protocol!(Adjustable<C> where C);
+limit_by_front!(Adjustable: Settle, Feedback, Control);
 
 impl<C: Clock> fmt::Debug for Adjustable<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

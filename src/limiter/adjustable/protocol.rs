@@ -7,13 +7,12 @@
 use core::convert::Infallible;
 
 use super::era::{Era, Slot};
-use super::rules::Rules;
+use super::keeper::Keeper;
 use crate::denied::Denied;
 use crate::limit::Receipt;
-use crate::limiter::pause::Pause;
-use crate::limiter::protocol::Protocol;
 use crate::limiter::reservation::Undo;
-use crate::rule::{Algorithm, Gcra, Quota, Usage, join, split};
+use crate::limiter::{Holds, Home, Now, Pause};
+use crate::rule::{Correction, Gcra, Quota, Usage, join, split};
 use crate::sync::{
     AtomicU64, AtomicU128, Backoff, Change, Ordering, fence, load_by_low, replace_wide, spin_loop,
 };
@@ -27,7 +26,7 @@ pub(crate) struct BucketWords {
     /// The changes that have begun. While it stands still, no slot that the word has
     /// named is written.
     changes: AtomicU64,
-    pause: Pause,
+    pub(crate) pause: Pause,
     slots: [Slot; 2],
 }
 
@@ -42,9 +41,32 @@ impl BucketWords {
         }
     }
 
-    #[inline]
-    pub(crate) fn pause(&self) -> &Pause {
-        &self.pause
+    /// Whether the slot in force holds a quota that could have been set.
+    #[cfg(feature = "host")]
+    pub(crate) fn check_quota(&self) -> Result<(), crate::ConfigError> {
+        loop {
+            let (changes, word) = self.load();
+            let quota = self.slots[word.slot()].read(&Default::default()).checked_quota();
+            if self.still_at(changes) {
+                return quota.map(drop);
+            }
+        }
+    }
+
+    /// The count of changes, and a word that is at least as new as the change before the last.
+    #[inline(always)]
+    fn load(&self) -> (u64, Word) {
+        let changes = self.changes.load(Ordering::Acquire);
+        // Acquire, with the setter's CAS: the slot is as new as the word.
+        (changes, Word::unpack(load_by_low(&self.word)))
+    }
+
+    /// Whether no change has begun since [`load`](BucketWords::load), so that what was read is whole.
+    #[inline(always)]
+    fn still_at(&self, changes: u64) -> bool {
+        // Acquire: see `begin_era`.
+        fence(Ordering::Acquire);
+        self.changes.load(Ordering::Relaxed) == changes
     }
 }
 
@@ -98,6 +120,12 @@ struct Snapshot {
     rule: Gcra,
 }
 
+impl Snapshot {
+    fn take(&self, n: u64, keep: u64, now: Timestamp) -> Result<u64, Denied> {
+        self.era.take(&self.rule, self.word.state, n, keep, now)
+    }
+}
+
 /// The tick, if any, that `rule` refills too much between two times by rounding both down.
 ///
 /// Under one rule that evens out. Left in place at each change, it would add up.
@@ -107,10 +135,10 @@ fn unearned_ticks(rule: &Gcra, from: Timestamp, to: Timestamp) -> u64 {
     ticks(from.min(to), to) - ticks(Timestamp::ZERO, Timestamp::ZERO + length)
 }
 
-/// The protocol. `rules` must serve these `words` alone.
+/// The protocol. `keeper` must serve these `words` alone.
 pub(crate) struct Bucket<'a, R> {
     pub(crate) words: &'a BucketWords,
-    pub(crate) rules: &'a R,
+    pub(crate) keeper: &'a R,
 }
 
 impl<R> Clone for Bucket<'_, R> {
@@ -121,45 +149,35 @@ impl<R> Clone for Bucket<'_, R> {
 
 impl<R> Copy for Bucket<'_, R> {}
 
-impl<R: Rules> Bucket<'_, R> {
+impl<R: Keeper> Bucket<'_, R> {
     pub(crate) fn quota(self) -> Quota {
         self.snapshot().era.quota()
     }
 
-    /// [`quota`](Bucket::quota), or why the words hold none.
-    #[cfg(feature = "host")]
-    pub(crate) fn checked_quota(self) -> Result<Quota, crate::ConfigError> {
-        self.snapshot().era.checked_quota()
-    }
-
     /// Carries the used permits over to `quota`. For one setter at a time.
     pub(crate) fn set_quota(self, quota: Quota, now: Timestamp) {
+        // A change would make calls stale that are stamped before it.
+        if quota == self.quota() {
+            return;
+        }
         let (new, first) = (Gcra::new(quota), Era::first(quota, now));
         self.begin_era(|&Snapshot { word, era, rule }| {
-            let began = word.reaching(now, era.origin).latest(era.origin);
-            let state = word.state.saturating_add(unearned_ticks(&rule, era.began, began));
-            let (state, carried) = rule.convert(state, era.carried, &new, began);
             let mut next = first;
+            next.began = word.reaching(now, era.origin).latest(era.origin);
             next.fastest_rate = first.fastest_rate.max(era.fastest_rate);
-            (next.began, next.carried) = (began, carried);
+            let mut state = word.state.saturating_add(unearned_ticks(&rule, era.began, next.began));
+            (state, next.aside) = era.aside.carry_over(state, [&rule, &new], next.began);
             (state, next)
         });
     }
 
     /// Makes the bucket full at `now`, whatever times have counted. For one setter at a time.
-    pub(crate) fn reset(self, now: Timestamp) {
+    fn reset(self, now: Timestamp) {
         // No later than the last change or grant, so that the reset itself makes no call stale.
         self.begin_era(|&Snapshot { word, era, rule }| {
             let began = now.min(word.latest(era.origin));
-            (rule.reset(word.state, now), Era::first(era.quota(), began))
+            (rule.correct(word.state, Correction::Reset, now), Era::first(era.quota(), began))
         });
-    }
-
-    /// A refund that tells whether it lowered the debt.
-    pub(crate) fn give_back(self, n: u64, now: Timestamp) -> bool {
-        // A refund draws on no refill, so its time need not hold back a change.
-        let Change { before, after } = self.correct(n, now, Timestamp::ZERO, Gcra::refund);
-        before != after
     }
 
     /// Puts the state and the era that `next` gives in force. The era's origin is filled in here.
@@ -171,46 +189,34 @@ impl<R: Rules> Bucket<'_, R> {
         loop {
             // Relaxed: the CAS checks it, and the setters' lock orders the slots.
             let word = Word::unpack(self.words.word.load(Ordering::Relaxed));
-            let era = self.words.slots[word.slot()].read();
+            let era = self.era(word.slot());
             let before = Snapshot { word, era, rule: Gcra::new(era.quota()) };
             let (state, mut era) = next(&before);
             let mark = before.word.reaching(era.began, before.era.origin).mark.wrapping_add(1);
             era.origin = mark.wrapping_sub(2 * era.began.as_nanos());
             let after = Word { state, mark };
-            self.words.slots[word.slot() ^ 1].write(era);
-            self.rules.prepare(word.slot() ^ 1, era.quota());
+            self.words.slots[word.slot() ^ 1].write(&self.keeper.asides()[word.slot() ^ 1], era);
+            self.keeper.prepare(word.slot() ^ 1, era.quota());
             if self.swap(before.word, after) {
                 return;
             }
         }
     }
 
-    /// The count of changes, and a word that is at least as new as the change before the last.
-    #[inline(always)]
-    fn load(self) -> (u64, Word) {
-        let changes = self.words.changes.load(Ordering::Acquire);
-        // Acquire, with the setter's CAS: the slot is as new as the word.
-        (changes, Word::unpack(load_by_low(&self.words.word)))
-    }
-
-    /// Whether no change has begun since [`load`](Bucket::load), so that what was read is whole.
-    #[inline(always)]
-    fn still_at(self, changes: u64) -> bool {
-        // Acquire: see `begin_era`.
-        fence(Ordering::Acquire);
-        self.words.changes.load(Ordering::Relaxed) == changes
+    fn era(self, slot: usize) -> Era {
+        self.words.slots[slot].read(&self.keeper.asides()[slot])
     }
 
     /// It starts again only when another change has begun, and never waits for one to end.
     fn snapshot(self) -> Snapshot {
         loop {
-            let (changes, word) = self.load();
-            let era = self.words.slots[word.slot()].read();
-            let known = self.rules.get(word.slot(), changes);
-            if self.still_at(changes) {
+            let (changes, word) = self.words.load();
+            let era = self.era(word.slot());
+            let known = self.keeper.rule(word.slot(), changes);
+            if self.words.still_at(changes) {
                 let rule = known.unwrap_or_else(|| {
                     let rule = Gcra::new(era.quota());
-                    self.rules.remember(word.slot(), changes, rule);
+                    self.keeper.remember(word.slot(), changes, rule);
                     rule
                 });
                 return Snapshot { word, era, rule };
@@ -251,19 +257,14 @@ impl<R: Rules> Bucket<'_, R> {
         }
     }
 
-    fn decide(self, seen: &Snapshot, n: u64, keep: u64, now: Timestamp) -> Result<u64, Denied> {
-        self.words.pause.gate(now, seen.era.take(&seen.rule, seen.word.state, n, keep, now))
-    }
-
     /// A word, its era's origin and its rule, for the common call: one that is stamped within the
-    /// era and after any pause, and whose rule is known.
+    /// era, and whose rule is known.
     #[inline(always)]
     fn quick_snapshot(self, now: Timestamp) -> Option<(Word, u64, Gcra)> {
-        let (changes, word) = self.load();
+        let (changes, word) = self.words.load();
         let (origin, began) = self.words.slots[word.slot()].read_start();
-        let rule = self.rules.get(word.slot(), changes)?;
-        (now >= began && self.words.pause.is_over(now) && self.still_at(changes))
-            .then_some((word, origin, rule))
+        let rule = self.keeper.rule(word.slot(), changes)?;
+        (now >= began && self.words.still_at(changes)).then_some((word, origin, rule))
     }
 
     /// Out of line: around a loop, the rule does not fit in the registers.
@@ -280,33 +281,19 @@ impl<R: Rules> Bucket<'_, R> {
         if lost {
             backoff.pause();
         }
-        self.update(now, backoff, |seen| self.decide(seen, n, keep, now))
-    }
-
-    /// Applies a correction of `n` permits. One stamped before the last change counts at the change.
-    fn correct(
-        self,
-        n: u64,
-        now: Timestamp,
-        counts_until: Timestamp,
-        step: impl Fn(&Gcra, u64, u64, Timestamp) -> u64,
-    ) -> Change<u128> {
-        let Ok(change) = self.update::<Infallible>(counts_until, Backoff::new(), |seen| {
-            Ok(step(&seen.rule, seen.word.state, n, now.max(seen.era.began)))
-        });
-        change
+        self.update(now, backoff, |seen| seen.take(n, keep, now))
     }
 }
 
-impl<R: Rules> Protocol for Bucket<'_, R> {
-    #[inline]
-    fn pause(&self) -> &Pause {
-        self.words.pause()
+impl<R: Keeper> Home for Bucket<'_, R> {
+    #[inline(always)]
+    fn holds(self) -> impl Holds {
+        &self.words.pause
     }
 
     #[inline(always)]
-    fn take(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        let mut lost = false;
+    fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
+        let (now, mut lost) = (now.time(), false);
         if let Some((word, origin, rule)) = self.quick_snapshot(now) {
             let state = rule.take(word.state, n, keep, now)?;
             if let Some(change) = self.commit(word, state, now, origin) {
@@ -318,40 +305,49 @@ impl<R: Rules> Protocol for Bucket<'_, R> {
     }
 
     #[inline]
-    fn check(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        match self.quick_snapshot(now) {
-            Some((word, _, rule)) => rule.take(word.state, n, 0, now),
-            None => self.decide(&self.snapshot(), n, 0, now),
+    fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
+        match self.quick_snapshot(now.time()) {
+            Some((word, _, rule)) => rule.take(word.state, n, 0, now.time()),
+            None => self.snapshot().take(n, 0, now.time()),
         }
         .map(drop)
     }
 
-    fn available(&self, now: Timestamp) -> u64 {
-        let Snapshot { word, era, rule } = self.snapshot();
-        era.available(&rule, word.state, now)
-    }
-
-    fn usage(&self, now: Timestamp) -> Usage {
-        let Snapshot { word, era, rule } = self.snapshot();
+    fn usage(self, now: Now<'_>) -> Usage {
+        let (Snapshot { word, era, rule }, now) = (self.snapshot(), now.time());
         let usage = rule.usage(word.state, now.max(era.began));
         let used = usage.used().max(rule.burst() - era.available(&rule, word.state, now));
+        // Once refunds have made room, what is set aside must not hide that.
+        let aside = if used >= rule.burst() { era.aside.permits_at(now) } else { 0 };
         let early = era.began.saturating_duration_since(now);
-        Usage::new(used, rule.burst(), usage.reset_after() + early)
+        Usage::new(used.saturating_add(aside), rule.burst(), usage.reset_after() + early)
     }
 
-    fn undo(&self, receipt: Receipt) -> bool {
+    /// One that is stamped before the last change of quota counts at that change.
+    fn correct(self, correction: Correction, now: Now<'_>) -> bool {
+        let now = now.time();
+        // Without the setters' lock, the word alone is reset. That leaves only a change of quota that
+        // was stamped ahead unmended.
+        if correction == Correction::Reset && self.keeper.as_only_setter(|| self.reset(now)) {
+            return true;
+        }
+        // A refund draws on no refill, so its time need not hold back a change of quota.
+        let draws = matches!(correction, Correction::Charge(_) | Correction::Adopt(_));
+        let counts_until = if draws { now } else { Timestamp::ZERO };
+        let Ok(change) = self.update::<Infallible>(counts_until, Backoff::new(), |seen| {
+            let correction = match correction {
+                Correction::Adopt(used) => {
+                    let shown = used.saturating_sub(seen.era.aside.permits_at(now));
+                    Correction::Adopt(shown.max(used.min(seen.rule.burst())))
+                }
+                other => other,
+            };
+            Ok(seen.rule.correct(seen.word.state, correction, now.max(seen.era.began)))
+        });
+        change.after < change.before
+    }
+
+    fn undo(self, receipt: Receipt) -> bool {
         self.words.word.undo(receipt)
-    }
-
-    fn charge(&self, n: u64, now: Timestamp) {
-        self.correct(n, now, now, Gcra::charge);
-    }
-
-    fn refund(&self, n: u64, now: Timestamp) {
-        self.give_back(n, now);
-    }
-
-    fn adopt(&self, used: u64, now: Timestamp) {
-        self.correct(used, now, now, Gcra::adopt);
     }
 }

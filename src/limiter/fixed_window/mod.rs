@@ -1,27 +1,21 @@
 //! The counter that starts again each period.
 
-mod form;
 #[cfg(penstock_loom)]
 pub(super) mod loom;
 mod protocol;
-#[cfg(any(feature = "host", penstock_loom))]
-mod stamped;
 
 use core::fmt;
 use core::time::Duration;
 
-use form::Closing;
-pub(crate) use protocol::Fixed;
-#[cfg(feature = "host")]
-pub(crate) use stamped::Stamped;
+pub(crate) use protocol::{Fixed, FixedWords};
 
-use super::pause::Pause;
-use super::protocol::{Terms, impl_limit_by_protocol};
+use super::{Pause, limit_by_front};
 use crate::config_error::ConfigError;
-use crate::limit::Control;
-use crate::rule::{Counter, MAX_PERMITS, Usage, Window};
-use crate::sync::{AtomicU64, AtomicU128, Ordering, const_fn};
+use crate::rule::{MAX_PERMITS, Terms, Window};
+use crate::sync::{AtomicU64, Ordering, const_fn};
 use crate::time::{Clock, SystemClock, Timestamp};
+
+const UNALIGNED: u64 = u64::MAX;
 
 /// A counter that starts again each period. It needs no heap and can be a `static`.
 ///
@@ -29,7 +23,7 @@ use crate::time::{Clock, SystemClock, Timestamp};
 ///
 /// ```
 /// use std::time::Duration;
-/// use penstock::{FixedWindow, Limit, Timestamp, Window};
+/// use penstock::{Control, FixedWindow, Limit, Timestamp, Window};
 ///
 /// let calls = FixedWindow::new(Window::new(5, Duration::from_secs(2))?);
 /// let now = Timestamp::ZERO + Duration::from_millis(500);
@@ -41,10 +35,15 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// When not to use it: twice the limit can pass around an edge. Where any span of one period must
 /// keep the limit, use `SlidingWindow`.
 pub struct FixedWindow<C = SystemClock> {
-    counter: AtomicU128,
+    words: FixedWords,
     /// Relaxed: it is read after the counter, so a caller's is as new as the last grant's was.
     limit: AtomicU64,
     period: u64,
+    /// The first edge in nanoseconds, or [`UNALIGNED`]. It is stored with Release and loaded with
+    /// Acquire, so that whoever sees new edges sees how long the open window was kept open.
+    boundary: AtomicU64,
+    /// See [`Fixed::periods`].
+    periods: AtomicU64,
     pause: Pause,
     clock: C,
 }
@@ -53,7 +52,7 @@ impl FixedWindow {
     const_fn! {
         /// Each window opens at the first call after the last one closed.
         pub fn new(window: Window) -> Self {
-            Self::starting(window, Counter::UNALIGNED)
+            Self::starting(window, UNALIGNED)
         }
     }
 
@@ -70,16 +69,18 @@ impl FixedWindow {
         /// assert_eq!(calls.acquire_up_to_at(9, at(60)), 5);
         /// ```
         pub fn aligned(window: Window, boundary: Timestamp) -> Self {
-            Self::starting(window, Counter::aligned(boundary, window.period_nanos()))
+            Self::starting(window, boundary.as_nanos() % window.period_nanos())
         }
     }
 
     const_fn! {
-        fn starting(window: Window, counter: Counter) -> Self {
+        fn starting(window: Window, boundary: u64) -> Self {
             Self {
-                counter: AtomicU128::new(counter.pack()),
+                words: FixedWords::new(),
                 limit: AtomicU64::new(window.limit()),
                 period: window.period_nanos(),
+                boundary: AtomicU64::new(boundary),
+                periods: AtomicU64::new(0),
                 pause: Pause::new(),
                 clock: SystemClock,
             }
@@ -89,8 +90,8 @@ impl FixedWindow {
     const_fn! {
         /// Reads `clock` instead of the system's.
         pub fn with_clock<C: Clock>(self, clock: C) -> FixedWindow<C> {
-            let Self { counter, limit, period, pause, .. } = self;
-            FixedWindow { counter, limit, period, pause, clock }
+            let Self { words, limit, period, boundary, periods, pause, .. } = self;
+            FixedWindow { words, limit, period, boundary, periods, pause, clock }
         }
     }
 }
@@ -100,16 +101,6 @@ impl<C: Clock> FixedWindow<C> {
     #[inline]
     pub fn window(&self) -> Window {
         Window::from_parts(self.limit.load(Ordering::Relaxed), self.period)
-    }
-
-    /// How much of the open window is used, when it closes, and how long a pause lasts.
-    pub fn usage(&self) -> Usage {
-        self.usage_at(self.clock.now())
-    }
-
-    /// [`usage`](FixedWindow::usage) at `now`.
-    pub fn usage_at(&self, now: Timestamp) -> Usage {
-        Control::usage_at(self, now)
     }
 
     /// Changes the limit. The count carries over.
@@ -133,19 +124,20 @@ impl<C: Clock> FixedWindow<C> {
     }
 
     /// Moves the edges to whole periods from `boundary`, a time on this limit's clock at which the
-    /// other side's window turns over. The open window keeps its count, and closes at the next edge.
+    /// other side's window turns over.
     ///
-    /// That edge may be sooner than the old one, and brings a whole new limit. So realign in the
-    /// middle of a window, where a small correction cannot repeat an edge that has just passed.
+    /// The open window keeps its count, and never closes sooner than it would have. If a new edge
+    /// follows its end within half a period, it lasts until that edge. So a small correction, at any
+    /// moment, brings no second allowance.
     ///
     /// ```
     /// use std::time::Duration;
-    /// use penstock::{FixedWindow, Limit, ManualClock, Timestamp, Window};
+    /// use penstock::{Control, FixedWindow, Limit, ManualClock, Timestamp, Window};
     ///
     /// let calls = FixedWindow::new(Window::per_minute(5)).with_clock(ManualClock::new());
     /// assert!(calls.try_acquire(5).is_ok());
     /// calls.realign(Timestamp::ZERO + Duration::from_secs(20));
-    /// assert_eq!(calls.usage().reset_after(), Duration::from_secs(20));
+    /// assert_eq!(calls.usage().reset_after(), Duration::from_secs(80));
     /// ```
     pub fn realign(&self, boundary: Timestamp) {
         self.realign_at(boundary, self.clock.now());
@@ -153,27 +145,24 @@ impl<C: Clock> FixedWindow<C> {
 
     /// [`realign`](FixedWindow::realign) at `now`, which should be no earlier than any grant.
     pub fn realign_at(&self, boundary: Timestamp, now: Timestamp) {
-        self.protocol().change(now, |counter, period| Some(counter.realign(boundary, now, period)));
+        let (home, boundary) = (self.home(), boundary.as_nanos() % self.period);
+        let terms = Terms { boundary: Some(Timestamp::from_nanos(boundary)), ..(home.terms)() };
+        home.prepare_for(terms, now);
+        self.boundary.store(boundary, Ordering::Release);
     }
 
-    /// A refund that tells whether it made room.
-    #[cfg(feature = "alloc")]
-    pub(crate) fn give_back(&self, n: u64, granted: Timestamp) -> bool {
-        self.protocol().give_back(n, granted)
-    }
-
-    fn forget_usage(&self, now: Timestamp) {
-        self.protocol().reset(now);
-    }
-
-    #[inline]
-    fn protocol(&self) -> Fixed<'_, impl Fn() -> Terms + Copy, Closing> {
-        let terms = || Terms::of(self.window());
-        Fixed { counter: &self.counter, form: Closing, pause: &self.pause, terms }
+    #[inline(always)]
+    pub(crate) fn home(&self) -> Fixed<'_, impl Fn() -> Terms + Copy> {
+        let terms = || {
+            let boundary = self.boundary.load(Ordering::Acquire);
+            let boundary = (boundary != UNALIGNED).then_some(Timestamp::from_nanos(boundary));
+            Terms { limit: self.window().limit(), period: self.period, boundary }
+        };
+        Fixed { words: &self.words, periods: &self.periods, pause: &self.pause, terms }
     }
 }
 
-impl_limit_by_protocol!(FixedWindow<C> where C);
+limit_by_front!(FixedWindow: Settle, Feedback, Control);
 
 impl<C> fmt::Debug for FixedWindow<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,143 +1,228 @@
 //! A fixed window on borrowed words: one CAS both opens a window and counts in it.
+//!
+//! The word does not say when the window closes. It holds a *stamp*, the time of a call, from which
+//! each reader works that out under the terms in force. A stamp is true under any terms. So a take
+//! that has read the old ones leaves nothing of them behind, however late its CAS lands.
+//!
+//! | bits | hold |
+//! | --- | --- |
+//! | 64 to 127 | the stamp plus one, or zero if no window has opened |
+//! | 0 to 63 | the count |
+//!
+//! | edges | the stamp is | the window closes |
+//! | --- | --- | --- |
+//! | from the first call | when the window opened | one period later |
+//! | aligned | the latest time in it at which a call counted | at the first edge after that |
+//!
+//! New terms could close the open window at once, and the next would bring a whole new limit. So a
+//! setter first names a time before which the open window must not close.
 
 use core::convert::Infallible;
 
-use super::form::Form;
 use crate::denied::Denied;
 use crate::limit::Receipt;
-use crate::limiter::pause::Pause;
-use crate::limiter::protocol::{Protocol, Terms};
 use crate::limiter::reservation::Undo;
-use crate::rule::{Counter, Tally, Usage, split};
-use crate::sync::{AtomicU128, Backoff, Change, load_by_high, replace_wide, update_wide};
+use crate::limiter::{Holds, Home, Now, Pause};
+use crate::rule::{Correction, Tally, Terms, Usage, join, split};
+use crate::sync::{
+    AtomicU64, AtomicU128, Change, Ordering, const_fn, load_by_high, replace_wide, update_wide,
+};
 use crate::time::Timestamp;
+
+/// All zero is a new window. The layout is part of the format of a limit's file.
+#[repr(C)]
+pub(crate) struct FixedWords {
+    /// The word that is set out above.
+    counter: AtomicU128,
+    /// No window closes before this time. Relaxed: a setter writes it before it publishes new terms,
+    /// and callers read it after the terms.
+    kept_open_until: AtomicU64,
+}
+
+impl FixedWords {
+    const_fn! {
+        pub(super) fn new() -> Self {
+            Self { counter: AtomicU128::new(0), kept_open_until: AtomicU64::new(0) }
+        }
+    }
+}
 
 /// The protocol.
 #[derive(Clone, Copy)]
-pub(crate) struct Fixed<'a, T, F> {
-    /// A [`Counter`], whose bits `form` sets out. The count is its low half.
-    pub(crate) counter: &'a AtomicU128,
-    pub(crate) form: F,
+pub(crate) struct Fixed<'a, T> {
+    pub(crate) words: &'a FixedWords,
+    /// A guess at the periods from the boundary to the next edge, signed, which spares most calls a
+    /// division. Relaxed: any value names an edge, and each use checks that it is the next.
+    pub(crate) periods: &'a AtomicU64,
     pub(crate) pause: &'a Pause,
     /// Called after the counter is read, so a caller's terms are as new as the last grant's were.
     pub(crate) terms: T,
 }
 
-impl<T: Fn() -> Terms + Copy, F: Form> Fixed<'_, T, F> {
-    pub(crate) fn reset(&self, now: Timestamp) {
-        self.change(now, |counter, period| Some(counter.reset(now, period)));
-    }
+/// The window that counts a call, as it is before that call.
+struct Open {
+    stamp: u64,
+    tally: Tally,
+    /// Whether the call would open it.
+    is_new: bool,
+}
 
-    /// A refund that tells whether it lowered the count.
-    pub(crate) fn give_back(&self, n: u64, granted: Timestamp) -> bool {
-        let Change { before, after } = self.correct(granted, |Counter { tally, .. }, period| {
-            let is_open = granted.as_nanos() < tally.closes && !tally.opened_after(granted, period);
-            if is_open { tally.refund(n) } else { tally }
-        });
-        split(after).1 < split(before).1
+impl Open {
+    #[inline(always)]
+    fn word(&self, tally: Tally) -> u128 {
+        join(self.stamp + 1, tally.used)
+    }
+}
+
+impl<T: Fn() -> Terms + Copy> Fixed<'_, T> {
+    /// Call it before the terms change to `new` at `now`. The setter may stop for good in between.
+    ///
+    /// The open window then lasts as long as it would have, but for one new period at most. If an edge
+    /// of the new terms follows within half a period, the window lasts until that edge, so that moving
+    /// the edges 50 ms later does not put a window of 50 ms in between.
+    pub(crate) fn prepare_for(self, new: Terms, now: Timestamp) {
+        let (word, old) = (self.load(), (self.terms)());
+        if (old.period, old.boundary) == (new.period, new.boundary) {
+            return;
+        }
+        let open = self.open(word, old, now);
+        let latest = open.stamp.max(in_range(now)) + new.period;
+        let mut until = if open.is_new { 0 } else { open.tally.closes.min(latest) };
+        if let Some(boundary) = new.boundary.filter(|_| !open.is_new) {
+            let edge = self.next_edge(boundary, new.period, until - 1);
+            until = if 2 * (edge - until) < new.period { edge } else { until };
+        }
+        self.words.kept_open_until.store(until, Ordering::Relaxed);
     }
 
     #[inline(always)]
-    fn load(&self) -> u128 {
+    fn load(self) -> u128 {
         // Acquire, with each writer's Release: no caller adds to a count that was made under a lower
         // limit than its own. A read that races a reset or an undo may be torn; a CAS then fails.
-        load_by_high(self.counter)
+        load_by_high(&self.words.counter)
     }
 
     #[inline(always)]
-    fn read(&self, word: u128) -> (Counter, Terms) {
-        let terms = (self.terms)();
-        (self.form.read(word, terms), terms)
+    fn open(self, word: u128, terms: Terms, now: Timestamp) -> Open {
+        let (now, (stamp, used)) = (in_range(now), split(word));
+        // No call counts past the horizon, so a later stamp is damage.
+        if let Some(stamp) = stamp.checked_sub(1).map(Timestamp::from_nanos).map(in_range)
+            && let closes = self.closes(stamp, terms)
+            && now < closes
+        {
+            let stamp = if terms.boundary.is_some() { stamp.max(now) } else { stamp };
+            return Open { stamp, tally: Tally { closes, used }, is_new: false };
+        }
+        Open { stamp: now, tally: Tally { closes: self.closes(now, terms), used: 0 }, is_new: true }
+    }
+
+    #[inline(always)]
+    fn closes(self, stamp: u64, Terms { period, boundary, .. }: Terms) -> u64 {
+        let by_terms = boundary.map_or(stamp + period, |edge| self.next_edge(edge, period, stamp));
+        by_terms.max(self.words.kept_open_until.load(Ordering::Relaxed))
+    }
+
+    /// The first edge after `time`.
+    #[inline(always)]
+    fn next_edge(self, boundary: Timestamp, period: u64, time: u64) -> u64 {
+        let periods = self.periods.load(Ordering::Relaxed) as i64;
+        let edge =
+            i128::from(boundary.as_nanos()) + i128::from(periods) * i128::from(period as i64);
+        let is_next = (1..=i128::from(period)).contains(&(edge - i128::from(time)));
+        if is_next { edge as u64 } else { divide(self.periods, boundary, period, time) }
+    }
+
+    /// Whether `time` is from before the window `open` began.
+    fn is_before(self, open: &Open, time: Timestamp, terms: Terms) -> bool {
+        let kept_until = self.words.kept_open_until.load(Ordering::Relaxed);
+        open.tally.opened_after(time, terms.period)
+            || (time.as_nanos() < kept_until && kept_until <= open.stamp)
     }
 
     /// The word after a grant.
     #[inline(always)]
-    fn decide(&self, word: u128, n: u64, keep: u64, now: Timestamp) -> Result<u128, Denied> {
-        let (counter, terms) = self.read(word);
-        let taken = counter.open(now, terms.period).take(n, keep, terms.limit, now);
-        let tally = self.pause.gate(now, taken)?;
-        Ok(self.form.write(counter.with(tally), terms, word, now))
+    fn decide(self, word: u128, n: u64, keep: u64, now: Timestamp) -> Result<u128, Denied> {
+        let terms = (self.terms)();
+        let open = self.open(word, terms, now);
+        open.tally.take(n, keep, terms.limit, now).map(|tally| open.word(tally))
     }
 
     /// After a lost race. Out of line: around a loop, the terms do not fit in the registers.
     #[cold]
     #[inline(never)]
     fn take_again(self, n: u64, keep: u64, now: Timestamp) -> Result<Change<u128>, Denied> {
-        Backoff::new().pause();
-        update_wide(self.counter, |word| self.decide(word, n, keep, now))
-    }
-
-    /// One that changes nothing keeps the word's bits too, so the last take can still be undone.
-    fn correct(&self, now: Timestamp, step: impl Fn(Counter, u64) -> Tally) -> Change<u128> {
-        self.change(now, |counter, period| {
-            let tally = step(counter, period);
-            (tally != counter.tally).then(|| counter.with(tally))
-        })
-    }
-
-    /// Applies `step` to the counter and the period, for a call at `now`. `None` keeps the word.
-    pub(super) fn change(
-        &self,
-        now: Timestamp,
-        step: impl Fn(Counter, u64) -> Option<Counter>,
-    ) -> Change<u128> {
-        let Ok(change) = update_wide::<Infallible>(self.counter, |word| {
-            let (counter, terms) = self.read(word);
-            let changed = step(counter, terms.period);
-            Ok(changed.map_or(word, |counter| self.form.write(counter, terms, word, now)))
-        });
-        change
+        crate::sync::Backoff::new().pause();
+        update_wide(&self.words.counter, |word| self.decide(word, n, keep, now))
     }
 }
 
-impl<T: Fn() -> Terms + Copy, F: Form> Protocol for Fixed<'_, T, F> {
-    #[inline]
-    fn pause(&self) -> &Pause {
+#[inline(always)]
+fn in_range(time: Timestamp) -> u64 {
+    time.min(Timestamp::HORIZON).as_nanos()
+}
+
+/// The first edge after `time`. It leaves a new guess in `periods`.
+#[cold]
+fn divide(periods: &AtomicU64, boundary: Timestamp, period: u64, time: u64) -> u64 {
+    let (boundary, period) = (i128::from(boundary.as_nanos()), i128::from(period));
+    let count = (i128::from(time) - boundary).div_euclid(period) + 1;
+    periods.store(count as u64, Ordering::Relaxed);
+    (boundary + count * period) as u64
+}
+
+impl<T: Fn() -> Terms + Copy> Home for Fixed<'_, T> {
+    #[inline(always)]
+    fn holds(self) -> impl Holds {
         self.pause
     }
 
     #[inline(always)]
-    fn take(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+    fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
         let before = self.load();
-        let after = self.decide(before, n, keep, now)?;
+        let after = self.decide(before, n, keep, now.time())?;
         // Release: see `load`.
-        if replace_wide(self.counter, before, after) {
+        if replace_wide(&self.words.counter, before, after) {
             return Ok(Receipt::wide(Change { before, after }));
         }
-        self.take_again(n, keep, now).map(Receipt::wide)
+        self.take_again(n, keep, now.time()).map(Receipt::wide)
     }
 
     #[inline]
-    fn check(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        self.decide(self.load(), n, 0, now).map(drop)
+    fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
+        self.decide(self.load(), n, 0, now.time()).map(drop)
     }
 
-    fn available(&self, now: Timestamp) -> u64 {
-        let (counter, terms) = self.read(self.load());
-        counter.open(now, terms.period).available(terms.limit, now)
+    fn usage(self, now: Now<'_>) -> Usage {
+        let (word, terms) = (self.load(), (self.terms)());
+        let Open { tally, is_new, .. } = self.open(word, terms, now.time());
+        // A window from a first call does not start to run until that call.
+        let closes = if is_new && terms.boundary.is_none() { 0 } else { tally.closes };
+        Tally { closes, ..tally }.usage(terms.limit, now.time())
     }
 
-    fn usage(&self, now: Timestamp) -> Usage {
-        let (counter, terms) = self.read(self.load());
-        counter.usage(terms.limit, now, terms.period)
-    }
-
-    fn undo(&self, receipt: Receipt) -> bool {
-        self.counter.undo(receipt)
-    }
-
-    fn charge(&self, n: u64, now: Timestamp) {
-        self.correct(now, |counter, period| counter.open(now, period).charge(n));
-    }
-
-    fn refund(&self, n: u64, now: Timestamp) {
-        self.give_back(n, now);
-    }
-
-    fn adopt(&self, used: u64, now: Timestamp) {
-        self.correct(now, |counter, period| {
-            let is_stale = counter.tally.opened_after(now, period);
-            if is_stale { counter.tally } else { counter.open(now, period).adopt(used) }
+    fn correct(self, correction: Correction, now: Now<'_>) -> bool {
+        let now = now.time();
+        if correction == Correction::Reset {
+            self.words.kept_open_until.store(0, Ordering::Relaxed);
+        }
+        let Ok(change) = update_wide::<Infallible>(&self.words.counter, |word| {
+            let terms = (self.terms)();
+            let open = self.open(word, terms, now);
+            let tally = open.tally.correct(correction);
+            Ok(match correction {
+                // An aligned window is open at `now`, so that a stale call counts in that one.
+                Correction::Reset => terms.boundary.map_or(0, |_| join(in_range(now) + 1, 0)),
+                Correction::Charge(_) => open.word(tally),
+                // A refund or a report for a window that has closed says nothing of the open one. A
+                // word that keeps its bits lets the last take still be undone.
+                _ if tally == open.tally || self.is_before(&open, now, terms) => word,
+                _ => open.word(tally),
+            })
         });
+        split(change.after).1 < split(change.before).1
+    }
+
+    fn undo(self, receipt: Receipt) -> bool {
+        self.words.counter.undo(receipt)
     }
 }

@@ -6,15 +6,13 @@ use core::time::Duration;
 
 use super::common::{decide_batch, keyed_calls, table_calls};
 use super::hasher::{KeyHasher, hash_key};
-use super::now::Now;
-use super::one_key::{KeyCalls, OneKey};
-use super::table::{Eviction, KeyHash};
-use super::uniform::{KeyRule, Uniform};
+use super::home::{KeyHome, KeyRule, KeyTable};
+use super::table::{Eviction, KeyHash, Shape};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback, Receipt};
-use crate::limiter::reservation::{Reservation, Undo};
-use crate::rule::{Ask, Gcra, Quota, Usage, split};
+use crate::limit::{Control, Feedback, Limit, Moment};
+use crate::limiter::{Front, Now, Reservation};
+use crate::rule::{Ask, Correction, Gcra, Quota, Usage};
 use crate::time::{Clock, SystemClock, Timestamp};
 
 /// A token bucket for each key, in a table that never locks, allocates, grows or needs cleaning.
@@ -23,6 +21,8 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// stored, and two keys with the same one share a budget. A key whose bucket is full again gives up
 /// its slot. A key that still owes is never evicted; instead, a newcomer that finds no room is refused
 /// as [`Reason::Crowded`](crate::Reason::Crowded), or goes to the [overflow](Keyed::with_overflow).
+/// An [`evicting`](Keyed::evicting) table forgets a small debt instead. Pauses have room of their own:
+/// 68 more bytes a key, which the system does not back with memory until keys are paused.
 ///
 /// ```
 /// use penstock::{Keyed, Limit, Quota, TokenBucket};
@@ -41,10 +41,11 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// all timestamps from one clock, and never from a client: one far in the future can evict keys
 /// that still owe, and hold back newcomers until those debts are paid.
 ///
-/// A call that reads the limiter's clock is never held back like that: it reads the clock again. A
-/// group passes one reading to its members, so for them it is a timestamp like any other.
+/// A call that reads the limiter's clock is never held back like that: it reads the clock again.
+/// Nor is one that is up to 100 ms late, while the table has slots for all keys that owed in that time.
 pub struct Keyed<K: ?Sized, C = SystemClock, S = KeyHasher> {
-    table: Uniform<Gcra>,
+    table: KeyTable,
+    rule: Gcra,
     hasher: S,
     clock: C,
     keys: PhantomData<fn(&K)>,
@@ -65,8 +66,8 @@ impl<K: ?Sized> Keyed<K> {
     /// # Errors
     /// If `capacity` is zero or above 268,435,456, or there is not enough memory.
     pub fn try_new(quota: Quota, capacity: usize) -> Result<Self, ConfigError> {
-        let table = Uniform::new(Gcra::new(quota), capacity)?;
-        Ok(Self { table, hasher: KeyHasher::random(), clock: SystemClock, keys: PhantomData })
+        let (table, rule) = (KeyTable::new(capacity, |keys| keys)?, Gcra::new(quota));
+        Ok(Self { table, rule, hasher: KeyHasher::random(), clock: SystemClock, keys: PhantomData })
     }
 }
 
@@ -75,7 +76,7 @@ keyed_calls!(Keyed);
 impl<K: ?Sized, C, S> Keyed<K, C, S> {
     /// Every key's quota.
     pub fn quota(&self) -> Quota {
-        self.table.rule.quota()
+        self.rule.quota()
     }
 }
 
@@ -104,7 +105,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Keyed<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.book(key, Ask::prepaid(n, max_wait), Now::read(&self.clock))
+        self.book(key, Ask::prepaid(n, max_wait), Moment::of(&self.clock))
     }
 
     /// [`reserve`](Keyed::reserve) at `now`.
@@ -121,7 +122,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Keyed<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.book(key, Ask::prepaid(n, max_wait), Now::given(now))
+        self.book(key, Ask::prepaid(n, max_wait), now.into())
     }
 
     /// [`TokenBucket::reserve_on_credit`](crate::TokenBucket::reserve_on_credit) for `key`.
@@ -137,7 +138,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Keyed<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.book(key, Ask::on_credit(n, max_wait), Now::read(&self.clock))
+        self.book(key, Ask::on_credit(n, max_wait), Moment::of(&self.clock))
     }
 
     /// [`reserve_on_credit`](Keyed::reserve_on_credit) at `now`.
@@ -154,72 +155,66 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Keyed<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.book(key, Ask::on_credit(n, max_wait), Now::given(now))
+        self.book(key, Ask::on_credit(n, max_wait), now.into())
     }
 
     fn book<Q: Hash + ?Sized>(
         &self,
         key: &Q,
         ask: Ask,
-        now: Now<'_>,
+        now: Moment,
     ) -> Result<Reservation<'_>, Denied> {
-        let (receipt, booked_at, due) =
-            self.table.key(hash_key(&self.hasher, key)).reserve(ask, now)?;
-        Ok(Reservation::new(&self.table, receipt, booked_at, due))
+        Reservation::book(&self.table, self.front(key), ask, now)
     }
 }
 
-impl Undo for Uniform<Gcra> {
-    fn undo(&self, receipt: Receipt) -> bool {
-        // A bucket's state leaves room in the receipt for the whole hash.
-        self.undo(receipt, |named| self.key(KeyHash::new(split(named).0 << 1)))
+/// The state is the lower half of a slot, and the floor is the highest state that was evicted.
+impl KeyRule for &Gcra {
+    #[inline]
+    fn shape(self) -> Shape {
+        Shape::untagged(u64::BITS)
+    }
+
+    #[inline]
+    fn absent(self, floor: u64) -> u128 {
+        floor.into()
+    }
+
+    #[inline(always)]
+    fn take(self, state: u128, n: u64, keep: u64, now: Now<'_>) -> Result<u128, Denied> {
+        Gcra::take(self, state as u64, n, keep, now.time()).map(u128::from)
+    }
+
+    fn usage(self, state: u128, now: Now<'_>) -> Usage {
+        Gcra::usage(self, state as u64, now.time())
+    }
+
+    fn correct(self, state: u128, correction: Correction, now: Now<'_>) -> u128 {
+        Gcra::correct(self, state as u64, correction, now.time()).into()
+    }
+
+    fn book(self, state: u128, ask: Ask, now: Now<'_>) -> Result<(u128, Timestamp), Denied> {
+        let (state, now) = (state as u64, now.time());
+        Ok((Gcra::book(self, state, ask, now)?.into(), self.due(state, ask.need, now)))
     }
 }
 
-/// The floor is the highest state evicted.
-impl KeyRule for Gcra {
-    type State = u64;
-
+impl Eviction for &Gcra {
     #[inline]
-    fn state_bits(&self) -> u32 {
-        u64::BITS
+    fn floor_of(self, entry: u128) -> u64 {
+        entry as u64
     }
 
     #[inline]
-    fn unpack(state: u128) -> u64 {
-        state as u64
+    fn floor_at(self, time: Timestamp) -> u64 {
+        self.full_state(time)
     }
 
-    #[inline]
-    fn absent(&self, floor: u64) -> u64 {
-        floor
+    fn idle_time(self, entry: u128) -> Timestamp {
+        self.full_time(entry as u64)
     }
 
-    fn usage(&self, state: u64, now: Timestamp) -> Usage {
-        Self::usage(self, state, now)
-    }
-
-    fn reset(&self, state: u64, now: Timestamp) -> u64 {
-        Self::reset(self, state, now)
-    }
-
-    fn book(&self, state: u64, ask: Ask, now: Timestamp) -> Result<u64, Denied> {
-        Self::book(self, state, ask, now)
-    }
-
-    fn due(&self, state: u64, need: u64, now: Timestamp) -> Timestamp {
-        Self::due(self, state, need, now)
-    }
-}
-
-impl Eviction for Gcra {
-    #[inline]
-    fn floor_if_idle(&self, state: u128, now: Timestamp) -> Option<u64> {
-        Some(Self::unpack(state)).filter(|&state| state <= self.full_state(now))
-    }
-
-    #[inline]
-    fn idle_time(&self, state: u128) -> Timestamp {
-        self.full_time(Self::unpack(state))
+    fn debt(self, entry: u128, _: Timestamp) -> Option<u128> {
+        Some(self.floor_of(entry).into())
     }
 }

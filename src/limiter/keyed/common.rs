@@ -1,33 +1,34 @@
 //! The calls that the keyed limiters share.
 
-use super::now::Now;
-use super::one_key::KeyCalls;
+use super::home::{KeyHome, KeyRule};
 use super::table::KeyHash;
-use super::uniform::{KeyRule, Uniform};
+use crate::limit::{Call, Limit, Moment};
+use crate::limiter::Front;
+use crate::time::Clock;
 
 /// Enough misses in flight to hide the memory's latency.
 const BATCH: usize = 64;
 
 /// Decides in runs: first the lines of a whole run are fetched, then its keys are charged.
 #[inline]
-pub(super) fn decide_batch<R: KeyRule>(
-    table: &Uniform<R>,
+pub(super) fn decide_batch<'a, R: KeyRule, C: Clock + 'a>(
+    key: impl Fn(KeyHash) -> Front<'a, KeyHome<'a, R>, C>,
     mut hashes: impl Iterator<Item = KeyHash>,
     n: u64,
     verdicts: &mut [bool],
-    now: Now<'_>,
+    now: Moment,
 ) -> usize {
     let mut decided = 0;
     for run in verdicts.chunks_mut(BATCH) {
         let mut fetched = [KeyHash::new(0); BATCH];
         let mut count = 0;
         for hash in hashes.by_ref().take(run.len()) {
-            table.key(hash).prefetch();
+            key(hash).prefetched();
             fetched[count] = hash;
             count += 1;
         }
         for (verdict, &hash) in run.iter_mut().zip(&fetched[..count]) {
-            *verdict = table.key(hash).take(n, 0, now).is_ok();
+            *verdict = key(hash).plumb_take(Call::new(n, now)).is_ok();
         }
         decided += count;
         if count < run.len() {
@@ -38,19 +39,31 @@ pub(super) fn decide_batch<R: KeyRule>(
     decided
 }
 
-/// Writes the calls that name no key, for a type with the fields `table`, `hasher`, `clock` and `keys`,
-/// and the method `count_owing`.
+/// Writes the calls that name no key, for a type with the fields `table`, `rule`, `hasher`, `clock`
+/// and `keys`, and the method `key_rule`.
 macro_rules! table_calls {
     ($keyed:ident) => {
         impl<K: ?Sized, C, S> $keyed<K, C, S> {
             /// Reads `clock` instead of the system's.
             pub fn with_clock<D: Clock>(self, clock: D) -> $keyed<K, D, S> {
-                $keyed { table: self.table, hasher: self.hasher, clock, keys: PhantomData }
+                $keyed {
+                    table: self.table,
+                    rule: self.rule,
+                    hasher: self.hasher,
+                    clock,
+                    keys: PhantomData,
+                }
             }
 
             /// Hashes keys with `hasher`. Call it before any key is used.
             pub fn with_hasher<H: BuildHasher>(self, hasher: H) -> $keyed<K, C, H> {
-                $keyed { table: self.table, hasher, clock: self.clock, keys: PhantomData }
+                $keyed {
+                    table: self.table,
+                    rule: self.rule,
+                    hasher,
+                    clock: self.clock,
+                    keys: PhantomData,
+                }
             }
 
             /// Hashes keys from a fixed seed, so that a replay crowds out the same keys. Call it
@@ -62,13 +75,46 @@ macro_rules! table_calls {
                 self.with_hasher(KeyHasher::seeded(seed))
             }
 
+            /// Makes room for a new key in a full table by forgetting another key's debt, so that a
+            /// flood of spoofed keys cannot lock real ones out.
+            ///
+            /// Of the 16 keys in the slots that the newcomer may take, the one that owes least is
+            /// forgotten. Its ban or pause stays in force. So a key gets back what it owed only when
+            /// the others owe at least as much. Under a flood of keys that each take n permits, a key
+            /// gains at most n each time, and one that owes more than n keeps its limit exactly. Give
+            /// the rule a burst above n.
+            ///
+            /// ```
+            /// use penstock::{Keyed, Quota, Timestamp};
+            ///
+            /// let joins = Keyed::<u32>::new(Quota::per_hour(3), 100).evicting();
+            /// let join = |address, n| joins.try_acquire_at(&address, n, Timestamp::ZERO).is_ok();
+            /// assert!(join(0, 3));
+            /// assert!((1..10_000).all(|address| join(address, 1)));
+            /// assert!(!join(0, 1));
+            /// ```
+            #[must_use]
+            pub fn evicting(mut self) -> Self {
+                self.table.is_evicting = true;
+                self
+            }
+
+            /// How many pauses have been cut short, or never placed, for want of room.
+            ///
+            /// There is room to pause and to ban as many keys as the capacity. Beyond that, the pause
+            /// that ends soonest gives way to a later one. A charge that a full table has to keep as
+            /// a pause counts here too if it is lost.
+            pub fn pauses_lost(&self) -> u64 {
+                self.table.holds.lost()
+            }
+
             /// The number of keys that the table was sized for.
             pub fn capacity(&self) -> usize {
                 self.table.capacity
             }
         }
 
-        impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
+        impl<K: ?Sized, C: Clock, S> $keyed<K, C, S> {
             /// Reads this limiter's clock.
             #[inline]
             pub fn now(&self) -> Timestamp {
@@ -82,7 +128,7 @@ macro_rules! table_calls {
 
             /// [`occupancy`](Self::occupancy) at `now`.
             pub fn occupancy_at(&self, now: Timestamp) -> usize {
-                self.count_owing(now)
+                self.table.debts.borrow(false).occupancy(self.key_rule(0), now)
             }
         }
 
@@ -97,26 +143,39 @@ macro_rules! table_calls {
 }
 pub(super) use table_calls;
 
-/// Writes the calls on keys too, for a type whose `table` is a [`Uniform`].
+/// Writes the calls on keys too, for a type that has one rule for all keys.
 macro_rules! keyed_calls {
     ($keyed:ident) => {
         table_calls!($keyed);
 
         impl<K: ?Sized, C, S> $keyed<K, C, S> {
+            fn key_rule(&self, _tier: usize) -> impl KeyRule {
+                &self.rule
+            }
+
             /// Lets keys that find no room share one bucket, instead of refusing them outright.
             ///
             /// What a key gets from that bucket comes on top of its own limit. When that bucket
             /// refuses, the reason is still [`Reason::Crowded`](crate::Reason::Crowded).
             #[must_use]
             pub fn with_overflow(mut self, quota: Quota) -> Self {
-                self.table.set_overflow(quota);
+                self.table.overflow = Some($crate::limiter::token_bucket::WordBucket::new(quota));
                 self
             }
         }
 
         impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
-            fn count_owing(&self, now: Timestamp) -> usize {
-                self.table.occupancy(now)
+            #[inline(always)]
+            fn by_hash(&self, hash: KeyHash) -> Front<'_, KeyHome<'_, impl KeyRule>, C> {
+                self.table.key(hash, &self.rule, &self.clock)
+            }
+
+            #[inline(always)]
+            pub(crate) fn front<'a, Q: Hash + ?Sized>(
+                &'a self,
+                key: &Q,
+            ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, K, C, S, Q>>, C> {
+                self.by_hash(hash_key(&self.hasher, key))
             }
 
             /// Takes `n` of `key`'s permits, or none.
@@ -138,7 +197,7 @@ macro_rules! keyed_calls {
             where
                 K: Borrow<Q>,
             {
-                self.table.key(hash_key(&self.hasher, key)).try_acquire(n, &self.clock)
+                self.front(key).prefetched().try_acquire(n)
             }
 
             /// [`try_acquire`](Self::try_acquire) at `now`.
@@ -155,7 +214,7 @@ macro_rules! keyed_calls {
             where
                 K: Borrow<Q>,
             {
-                self.table.key(hash_key(&self.hasher, key)).take(n, 0, Now::given(now)).map(drop)
+                self.front(key).try_acquire_at(n, now)
             }
 
             /// Asks for `n` permits for each key in turn, with one clock read, and fetches ahead.
@@ -183,7 +242,13 @@ macro_rules! keyed_calls {
                 K: Borrow<Q>,
             {
                 let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
-                decide_batch(&self.table, hashes, n, verdicts, Now::read(&self.clock))
+                decide_batch(
+                    |hash| self.by_hash(hash),
+                    hashes,
+                    n,
+                    verdicts,
+                    Moment::of(&self.clock),
+                )
             }
 
             /// [`try_acquire_batch`](Self::try_acquire_batch) at `now`.
@@ -199,15 +264,14 @@ macro_rules! keyed_calls {
                 K: Borrow<Q>,
             {
                 let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
-                decide_batch(&self.table, hashes, n, verdicts, Now::given(now))
+                decide_batch(|hash| self.by_hash(hash), hashes, n, verdicts, now.into())
             }
 
             /// One key as a [`Limit`](crate::Limit): to peek, wait, settle, reset or join a group.
             ///
-            /// Making it, peeking and refunding insert nothing. A charge, an adopted count or a
-            /// pause needs a slot, and is dropped for a key that is crowded out; with an overflow
-            /// bucket, the charge goes there. A pause has no timestamp, and may read this limiter's
-            /// clock to find an idle slot: with timestamps of your own, give it a clock that agrees.
+            /// Making it, peeking and refunding insert nothing. If the table has no slot for a charge or
+            /// an adopted count, the key is refused for as long as that takes to refill. With an
+            /// overflow bucket, such a charge goes there too.
             ///
             /// ```
             /// use penstock::{Control, Keyed, Limit, ManualClock, Quota};
@@ -227,7 +291,7 @@ macro_rules! keyed_calls {
             where
                 K: Borrow<Q>,
             {
-                OneKey { key: self.table.key(hash_key(&self.hasher, key)), clock: &self.clock }
+                self.front(key).prefetched()
             }
         }
     };

@@ -122,6 +122,12 @@ impl<K: ?Sized, C, S> LimitReq<K, C, S> {
         Self { buckets: self.buckets.with_overflow(quota), ..self }
     }
 
+    /// See [`Keyed::evicting`]. nginx does the same when a zone is full.
+    #[must_use]
+    pub fn evicting(self) -> Self {
+        Self { buckets: self.buckets.evicting(), ..self }
+    }
+
     /// The zone's rate, with the requests that go without a delay as its burst.
     pub fn quota(&self) -> Quota {
         self.buckets.quota()

@@ -3,13 +3,11 @@
 mod bucket;
 mod common;
 mod hasher;
+mod holds;
+mod home;
 mod limit_req;
-mod now;
-mod one_key;
-mod owned_table;
 mod table;
 mod tiered;
-mod uniform;
 mod window;
 
 pub use bucket::Keyed;
@@ -20,12 +18,16 @@ pub use window::KeyedWindow;
 // What a table in a file is built from.
 #[cfg(feature = "host")]
 pub(crate) use {
-    now::Now,
-    one_key::{KeyCalls, OneKey},
-    table::{KeyHash, LinePair, Table, TableHeader, check_capacity},
-    tiered::key::TieredKey,
-    tiered::tier::Tier,
-    tiered::words::{
-        BorrowWords, TieredWords, TiersHeader, check_tiers, debts_capacity, holds_capacity,
-    },
+    holds::HoldTable,
+    home::{KeyHome, KeyRule, KeyTable},
+    table::{KeyHash, LinePair, TableHeader, TableWords, check_capacity},
+    tiered::{Tier, check_tiers, debts_capacity},
+};
+
+// SAFETY: each is `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.
+#[allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+const _: () = {
+    unsafe impl crate::slab::Words for table::LinePair {}
+    unsafe impl crate::slab::Words for table::TableHeader {}
+    unsafe impl crate::slab::Words for tiered::Tier {}
 };

@@ -5,14 +5,13 @@ use core::marker::PhantomData;
 
 use super::common::{decide_batch, keyed_calls, table_calls};
 use super::hasher::{KeyHasher, hash_key};
-use super::now::Now;
-use super::one_key::{KeyCalls, OneKey};
-use super::table::{Eviction, MAX_STATE_BITS};
-use super::uniform::{KeyRule, Uniform};
+use super::home::{KeyHome, KeyRule, KeyTable};
+use super::table::{Eviction, KeyHash, MAX_STATE_BITS, Shape};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback};
-use crate::rule::{Algorithm, PackedWindow, Quota, Usage, Window};
+use crate::limit::{Control, Feedback, Limit, Moment};
+use crate::limiter::{Front, Now};
+use crate::rule::{Correction, PackedWindow, Quota, Usage, Window};
 use crate::sync::{AtomicU64, Ordering};
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -36,7 +35,8 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// # Ok::<(), penstock::ConfigError>(())
 /// ```
 pub struct KeyedWindow<K: ?Sized, C = SystemClock, S = KeyHasher> {
-    table: Uniform<LiveWindow>,
+    table: KeyTable,
+    rule: LiveWindow,
     hasher: S,
     clock: C,
     keys: PhantomData<fn(&K)>,
@@ -96,8 +96,8 @@ impl<K: ?Sized> KeyedWindow<K> {
 
     fn counting(rule: PackedWindow, capacity: usize) -> Result<Self, ConfigError> {
         let limit = AtomicU64::new(rule.window().limit());
-        let table = Uniform::new(LiveWindow { rule, limit }, capacity)?;
-        Ok(Self { table, hasher: KeyHasher::random(), clock: SystemClock, keys: PhantomData })
+        let (table, rule) = (KeyTable::new(capacity, |keys| keys)?, LiveWindow { rule, limit });
+        Ok(Self { table, rule, hasher: KeyHasher::random(), clock: SystemClock, keys: PhantomData })
     }
 }
 
@@ -109,14 +109,14 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> KeyedWindow<K, C, S> {
     /// After [`from_first_call`](KeyedWindow::from_first_call), it makes the windows aligned ones.
     #[must_use]
     pub fn with_boundary(mut self, boundary: Timestamp) -> Self {
-        let live = &mut self.table.rule;
+        let live = &mut self.rule;
         live.rule = live.rule.through(boundary);
         self
     }
 
     /// Every key's period, and the limit in force.
     pub fn window(&self) -> Window {
-        self.table.rule.current().window()
+        self.rule.current().window()
     }
 
     /// Changes every key's limit. Counts carry over.
@@ -134,7 +134,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> KeyedWindow<K, C, S> {
     /// # Errors
     /// If `limit` is zero, or does not fit a key's slot.
     pub fn set_limit(&self, limit: u64) -> Result<(), ConfigError> {
-        let live = &self.table.rule;
+        let live = &self.rule;
         live.rule.check_limit(limit)?;
         live.limit.store(limit, Ordering::Relaxed);
         Ok(())
@@ -171,68 +171,47 @@ impl LiveWindow {
     }
 }
 
-impl Algorithm<u128> for LiveWindow {
+impl KeyRule for &LiveWindow {
     #[inline]
-    fn take(&self, state: u128, n: u64, keep: u64, now: Timestamp) -> Result<u128, Denied> {
-        self.current().take(state, n, keep, now)
-    }
-
-    fn available(&self, state: u128, now: Timestamp) -> u64 {
-        self.current().available(state, now)
-    }
-
-    fn charge(&self, state: u128, n: u64, now: Timestamp) -> u128 {
-        self.rule.charge(state, n, now)
-    }
-
-    fn refund(&self, state: u128, n: u64, now: Timestamp) -> u128 {
-        self.rule.refund(state, n, now)
-    }
-
-    fn adopt(&self, state: u128, used: u64, now: Timestamp) -> u128 {
-        self.rule.adopt(state, used, now)
-    }
-
-    fn pause(&self, state: u128, until: Timestamp) -> u128 {
-        self.rule.pause(state, until)
-    }
-}
-
-impl KeyRule for LiveWindow {
-    type State = u128;
-
-    #[inline]
-    fn state_bits(&self) -> u32 {
-        self.rule.state_bits()
+    fn shape(self) -> Shape {
+        Shape::untagged(self.rule.state_bits())
     }
 
     #[inline]
-    fn unpack(state: u128) -> u128 {
-        state
-    }
-
-    #[inline]
-    fn absent(&self, floor: u64) -> u128 {
+    fn absent(self, floor: u64) -> u128 {
         self.current().with_floor(floor)
     }
 
-    fn usage(&self, state: u128, now: Timestamp) -> Usage {
-        self.current().usage(state, now)
+    #[inline]
+    fn take(self, state: u128, n: u64, keep: u64, now: Now<'_>) -> Result<u128, Denied> {
+        self.current().take(state, n, keep, now.time())
     }
 
-    fn reset(&self, state: u128, now: Timestamp) -> u128 {
-        self.current().reset(state, now)
+    fn usage(self, state: u128, now: Now<'_>) -> Usage {
+        self.current().usage(state, now.time())
+    }
+
+    fn correct(self, state: u128, correction: Correction, now: Now<'_>) -> u128 {
+        self.current().correct(state, correction, now.time())
     }
 }
 
-impl Eviction for LiveWindow {
+impl Eviction for &LiveWindow {
     #[inline]
-    fn floor_if_idle(&self, state: u128, now: Timestamp) -> Option<u64> {
-        self.rule.is_closed(state, now).then(|| self.rule.to_floor(state))
+    fn floor_of(self, entry: u128) -> u64 {
+        self.rule.to_floor(self.rule.state_in(entry))
     }
 
     #[inline]
-    fn idle_time(&self, state: u128) -> Timestamp {
-        self.rule.closes(state)
+    fn floor_at(self, time: Timestamp) -> u64 {
+        self.rule.floor_at(time)
+    }
+
+    fn idle_time(self, entry: u128) -> Timestamp {
+        self.rule.closes(self.rule.state_in(entry))
+    }
+
+    fn debt(self, entry: u128, time: Timestamp) -> Option<u128> {
+        Some(self.rule.usage(self.rule.state_in(entry), time).used().into())
     }
 }

@@ -11,9 +11,10 @@ pub use local::Local;
 use pool::{Pool, Stamp};
 use slot::{Seen, Slot};
 
+use super::{Holds, Home, Now};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Limit, Receipt, Settle, use_clock};
+use crate::limit::{Call, Control, Limit, Receipt, Settle, use_clock};
 use crate::rule::{Quota, Usage};
 use crate::sync::move_on;
 use crate::time::{Clock, SystemClock, Timestamp};
@@ -123,7 +124,7 @@ impl<C: Clock> Sharded<C> {
 
     /// The most permits that one call can take: the burst, less the leases.
     pub fn max_request(&self) -> u64 {
-        self.pool.bucket.burst()
+        self.pool.bucket.home().burst()
     }
 
     /// The leased permits that this thread could spend at `now`.
@@ -196,7 +197,7 @@ impl<C: Clock> Sharded<C> {
                 return verdict.map(|()| Receipt::default());
             }
         }
-        self.pool.bucket.take_at(n, 0, now)
+        self.pool.bucket.home().take(n, 0, Now::given(now))
     }
 
     /// `None` if the slot is not to be had for a draw at `now`.
@@ -239,7 +240,7 @@ impl<C: Clock> Limit for Sharded<C> {
 
     #[inline]
     fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        self.take_at(n, 0, now).map(drop)
+        self.plumb_take(Call::new(n, now)).map(drop)
     }
 
     fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
@@ -251,21 +252,25 @@ impl<C: Clock> Limit for Sharded<C> {
     }
 
     #[inline]
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
         // Kept permits must be where every thread can reach them.
-        if n == 0 || keep > 0 {
-            return self.pool.bucket.take_at(n, keep, now);
+        if call.n == 0 || call.keep > 0 {
+            return self.pool.bucket.plumb_take(call);
         }
         let stripe = self.pool.stripes.assign();
-        self.take_from(stripe, self.pool.stripes.all()[stripe].look(), n, now, Stamp::Given)
+        let seen = self.pool.stripes.all()[stripe].look();
+        let taken = self.take_from(stripe, seen, call.n, call.time(), Stamp::Given);
+        taken.map(|receipt| receipt.issued_by(self.pool.bucket.home().holds().owner()))
     }
 
-    fn undo(&self, receipt: Receipt) -> bool {
-        match receipt.into_placed() {
+    fn plumb_undo(&self, receipt: Receipt) -> bool {
+        let bucket = self.pool.bucket.home();
+        match Some(receipt)
+            .filter(|it| it.owner == bucket.holds().owner())
+            .and_then(Receipt::into_placed)
+        {
             None => false,
-            Some((SHARED_BUCKET, change)) => {
-                self.pool.bucket.undo(Receipt::placed(SHARED_BUCKET, change))
-            }
+            Some((SHARED_BUCKET, change)) => bucket.undo(Receipt::placed(SHARED_BUCKET, change)),
             Some((place, change)) => self
                 .pool
                 .stripes

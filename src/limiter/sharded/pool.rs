@@ -74,7 +74,7 @@ impl Pool {
     /// Whether `n` permits are there, counting `held` leased ones.
     #[inline]
     pub(super) fn check(&self, held: u64, n: u64, now: Timestamp) -> Result<(), Denied> {
-        if n > self.bucket.burst() {
+        if n > self.bucket.home().burst() {
             return Err(Denied::TOO_LARGE);
         }
         self.bucket.check_at(n.saturating_sub(held), now)
@@ -89,7 +89,7 @@ impl Pool {
         stamp: Stamp,
         clock: &impl Clock,
     ) -> Result<(), Denied> {
-        if n > self.bucket.burst() {
+        if n > self.bucket.home().burst() {
             return Err(Denied::TOO_LARGE);
         }
         let short = n - lease.permits;
@@ -97,7 +97,7 @@ impl Pool {
         let latest =
             if lease.untimed && stamp == Stamp::Given { now.max(clock.now()) } else { now };
         let extra = if latest == now { self.lease_size } else { 0 };
-        let drawn = self.bucket.take_between(short, short + extra, now)?;
+        let drawn = self.bucket.home().take_between(short, short + extra, now)?;
         *lease = Lease { permits: drawn - short, latest, untimed: stamp == Stamp::Read };
         Ok(())
     }

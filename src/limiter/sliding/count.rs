@@ -5,12 +5,17 @@
 
 use super::log::{Log, Outdated, Stamp, View};
 use crate::rule::{join, split};
-use crate::sync::{AtomicU128, Ordering, update_wide};
+use crate::sync::{AtomicU64, AtomicU128, Ordering, update_wide};
 use crate::time::Timestamp;
 
-/// A [`Mark`]. Zero frees nothing.
-#[repr(transparent)]
-pub(crate) struct Refunds(AtomicU128);
+/// All zero frees nothing. The layout is part of the format of a limit's file.
+#[repr(C)]
+pub(crate) struct Refunds {
+    /// A [`Mark`].
+    mark: AtomicU128,
+    /// The stamp of the newest grant that the last reset erased. Relaxed: it publishes no other memory.
+    erased_up_to: AtomicU64,
+}
 
 /// Permits up to number `total` (the low half) are free `from` a time on, expired or not.
 #[derive(Clone, Copy)]
@@ -33,13 +38,13 @@ impl Mark {
 
 impl Refunds {
     pub(crate) fn new() -> Self {
-        Self(AtomicU128::new(0))
+        Self { mark: AtomicU128::new(0), erased_up_to: AtomicU64::new(0) }
     }
 
     #[inline]
     fn mark(&self) -> Mark {
         // Relaxed: every value that it has held stays true, and an old one frees less.
-        Mark::unpack(self.0.load(Ordering::Relaxed))
+        Mark::unpack(self.mark.load(Ordering::Relaxed))
     }
 
     /// Frees `n` permits for a grant made at `granted`, but none after number `last`. If it frees
@@ -54,7 +59,7 @@ impl Refunds {
     ) -> Option<Stamp> {
         // The log is read after the mark. An older view could end at permits that a racing refund
         // has freed since, and this one would then be lost.
-        let change = update_wide(&self.0, |word| {
+        let change = update_wide(&self.mark, |word| {
             let mark = Mark::unpack(word);
             log.decide(|view| {
                 // Permits that had expired by the newest grant are not worth freeing.
@@ -74,10 +79,19 @@ impl Refunds {
         Some(Stamp::expired_at(Mark::unpack(changed.after).from, span))
     }
 
-    /// Frees all permits up to number `total`, for calls of any time.
-    pub(super) fn free_all(&self, total: u64) {
+    /// Whether the last reset erased a grant that was stamped as late as `granted`.
+    pub(super) fn may_have_erased(&self, granted: Stamp) -> bool {
+        granted.0 <= self.erased_up_to.load(Ordering::Relaxed)
+    }
+
+    /// For a reset: frees all permits up to number `total`, for calls of any time. The `newest`
+    /// of them has that stamp.
+    pub(super) fn free_all(&self, total: u64, newest: Stamp) {
+        if newest != Stamp::NEVER {
+            self.erased_up_to.store(newest.0, Ordering::Relaxed);
+        }
         let mark = Mark { from: Timestamp::ZERO, total }.pack();
-        let Ok(_) = update_wide::<core::convert::Infallible>(&self.0, |_| Ok(mark));
+        let Ok(_) = update_wide::<core::convert::Infallible>(&self.mark, |_| Ok(mark));
     }
 }
 

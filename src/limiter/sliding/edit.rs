@@ -6,7 +6,7 @@
 use super::log::{Entry, Outdated, Stamp, View};
 
 impl View<'_> {
-    /// Whether a grant at `granted` can only be one that a reset has erased.
+    /// Whether the log holds no grant that counts and is as old as `granted`, though it once did.
     pub(super) fn has_forgotten(&self, granted: Stamp) -> Result<bool, Outdated> {
         let Some((age, total)) = self.newest_where(|stamp| stamp <= granted)? else {
             return Ok(false);

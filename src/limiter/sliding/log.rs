@@ -23,7 +23,7 @@ pub(super) const DAMAGED: Denied = Denied::new(Reason::Unavailable, None);
 
 /// When permits were granted: the time plus one, or zero for permits that count at no time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Stamp(u64);
+pub(super) struct Stamp(pub(super) u64);
 
 impl Stamp {
     pub(super) const NEVER: Self = Self(0);

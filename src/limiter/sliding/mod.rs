@@ -14,12 +14,10 @@ use crossbeam_utils::CachePadded;
 pub(crate) use log::Log;
 pub(crate) use protocol::Sliding;
 
-use super::pause::Pause;
-use super::protocol::{Terms, impl_limit_by_protocol};
+use super::{Pause, limit_by_front};
 use crate::config_error::{ConfigError, or_panic};
-use crate::limit::Control;
 use crate::memory::try_boxed_slice;
-use crate::rule::{Usage, Window};
+use crate::rule::{Terms, Window};
 use crate::sync::{AtomicU64, AtomicU128, Ordering};
 use crate::time::{Clock, SystemClock, Timestamp, saturating_nanos};
 
@@ -57,7 +55,7 @@ pub(crate) const MAX_SLIDING_LIMIT: u64 = 10_000_000;
 ///   a stale one is never dropped, and can leave today's count below its figure: stamp a report with
 ///   the current time.
 /// - The log has one entry for each permit of the largest limit. While charges make more entries
-///   than that count, refunds are dropped and [`usage`](SlidingWindow::usage) is a lower bound.
+///   than that count, refunds are dropped and [`usage`](crate::Control::usage) is a lower bound.
 pub struct SlidingWindow<C = SystemClock> {
     cells: Box<[AtomicU128]>,
     hint: CachePadded<AtomicU64>,
@@ -204,35 +202,21 @@ impl<C: Clock> SlidingWindow<C> {
     /// # Ok::<(), penstock::ConfigError>(())
     /// ```
     pub fn give_back(&self, n: u64, granted: Timestamp) -> bool {
-        self.protocol().give_back(n, granted)
+        self.home().give_back(n, granted)
     }
 
-    /// How many permits count, when the last of them expires, and how long a pause lasts.
-    pub fn usage(&self) -> Usage {
-        self.usage_at(self.clock.now())
-    }
-
-    /// [`usage`](SlidingWindow::usage) at `now`.
-    pub fn usage_at(&self, now: Timestamp) -> Usage {
-        Control::usage_at(self, now)
-    }
-
-    fn forget_usage(&self, _now: Timestamp) {
-        self.protocol().reset();
-    }
-
-    #[inline]
-    fn protocol(&self) -> Sliding<'_, impl Fn() -> Terms + Copy> {
+    #[inline(always)]
+    fn home(&self) -> Sliding<'_, impl Fn() -> Terms + Copy> {
         Sliding {
             log: Log { cells: &self.cells, hint: &self.hint },
             refunds: &self.refunds,
             pause: &self.pause,
-            terms: || Terms { period: self.span, ..Terms::of(self.window()) },
+            terms: || Terms { limit: self.window().limit(), period: self.span, boundary: None },
         }
     }
 }
 
-impl_limit_by_protocol!(SlidingWindow<C> where C);
+limit_by_front!(SlidingWindow: Settle, Feedback, Control);
 
 impl<C> fmt::Debug for SlidingWindow<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,9 +4,8 @@ use super::count::Refunds;
 use super::log::{Halt, Log, Outdated, Stamp, View};
 use crate::denied::{Denied, Reason};
 use crate::limit::Receipt;
-use crate::limiter::pause::Pause;
-use crate::limiter::protocol::{Protocol, Terms};
-use crate::rule::{Usage, check_request};
+use crate::limiter::{Holds, Home, Now, Pause};
+use crate::rule::{Correction, Terms, Usage, check_request};
 use crate::sync::{Backoff, Change};
 use crate::time::Timestamp;
 
@@ -27,7 +26,10 @@ pub(crate) struct Sliding<'a, T> {
 impl<T: Fn() -> Terms + Copy> Sliding<'_, T> {
     /// Takes a grant out of the log, and tells whether that made room.
     pub(crate) fn give_back(&self, n: u64, granted: Timestamp) -> bool {
-        if self.log.decide(|view| Ok(view.has_forgotten(Stamp::of(granted))?)) != Ok(false) {
+        // A grant from before a reset is gone already, and must not free the permits of later ones.
+        if self.refunds.may_have_erased(Stamp::of(granted))
+            && self.log.decide(|view| Ok(view.has_forgotten(Stamp::of(granted))?)) != Ok(false)
+        {
             return false;
         }
         // The refund makes the room at once, and the edit makes it last. The refund must come first:
@@ -41,11 +43,11 @@ impl<T: Fn() -> Terms + Copy> Sliding<'_, T> {
     }
 
     /// Forgets all grants.
-    pub(crate) fn reset(&self) {
+    fn reset(&self) {
         // An entry of its own, since a racing take would pass on the newest stamp, however wild.
         let appended = self.log.decide(|view| Ok((view.append(1, Stamp::NEVER)?.after, view)));
         if let Ok((total, view)) = appended {
-            self.refunds.free_all(total);
+            self.refunds.free_all(total, view.newest.stamp);
             let _ = view.erase();
         }
     }
@@ -85,14 +87,11 @@ impl<T: Fn() -> Terms + Copy> Sliding<'_, T> {
     #[inline(always)]
     fn admit(&self, view: &View<'_>, n: u64, keep: u64, now: Timestamp) -> Result<(), Halt> {
         let (need, Terms { limit, period, .. }) = (n.saturating_add(keep), (self.terms)());
-        let mut verdict = check_request(need, limit, now);
-        if verdict.is_ok() {
-            let due = view.falls_to(limit - need, n, self.refunds, now, period)?;
-            if due > now {
-                verdict = Err(Denied::until(Reason::Exhausted, due, now));
-            }
+        check_request(need, limit, now).map_err(Halt::Refused)?;
+        match view.falls_to(limit - need, n, self.refunds, now, period)? {
+            due if due > now => Err(Halt::Refused(Denied::until(Reason::Exhausted, due, now))),
+            _ => Ok(()),
         }
-        self.pause.gate(now, verdict).map_err(Halt::Refused)
     }
 
     /// Logs what `missing` asks for, whether or not there is room.
@@ -111,14 +110,15 @@ fn log_grant(view: &View<'_>, n: u64, now: Timestamp) -> Result<Change<u64>, Hal
     view.append(n, view.newest.stamp.max(Stamp::of(now)))
 }
 
-impl<T: Fn() -> Terms + Copy> Protocol for Sliding<'_, T> {
-    #[inline]
-    fn pause(&self) -> &Pause {
+impl<T: Fn() -> Terms + Copy> Home for Sliding<'_, T> {
+    #[inline(always)]
+    fn holds(self) -> impl Holds {
         self.pause
     }
 
     #[inline(always)]
-    fn take(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+    fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
+        let now = now.time();
         let change = match self.log.hinted_view().map(|view| self.take_on(&view, n, keep, now)) {
             Ok(Ok(change)) => change,
             Ok(Err(Halt::Refused(denied))) => return Err(denied),
@@ -127,15 +127,12 @@ impl<T: Fn() -> Terms + Copy> Protocol for Sliding<'_, T> {
         Ok(Receipt::placed(now.as_nanos(), change))
     }
 
-    fn check(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        self.log.decide(|view| self.admit(&view, n, 0, now))
+    fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
+        self.log.decide(|view| self.admit(&view, n, 0, now.time()))
     }
 
-    fn available(&self, now: Timestamp) -> u64 {
-        if now > Timestamp::HORIZON { 0 } else { self.usage(now).remaining() }
-    }
-
-    fn usage(&self, now: Timestamp) -> Usage {
+    fn usage(self, now: Now<'_>) -> Usage {
+        let now = now.time();
         let usage = self.log.decide(|view| {
             let Terms { limit, period, .. } = (self.terms)();
             let used = view.used(self.refunds, now, period)?;
@@ -148,24 +145,23 @@ impl<T: Fn() -> Terms + Copy> Protocol for Sliding<'_, T> {
         })
     }
 
-    fn undo(&self, receipt: Receipt) -> bool {
+    fn undo(self, receipt: Receipt) -> bool {
         receipt.into_placed().is_some_and(|(nanos, Change { before, after })| {
             self.free(after.saturating_sub(before), after, Timestamp::from_nanos(nanos)).is_some()
         })
     }
 
-    fn charge(&self, n: u64, now: Timestamp) {
-        self.force(now, |_| Ok(n.min(MAX_CHARGE)));
-    }
-
-    fn refund(&self, n: u64, now: Timestamp) {
-        self.free(n, u64::MAX, now);
-    }
-
-    fn adopt(&self, used: u64, now: Timestamp) {
-        self.force(now, |view| {
-            let counted = view.used_net(self.refunds, now, (self.terms)().period)?;
-            Ok(used.min(MAX_CHARGE).saturating_sub(counted))
-        });
+    fn correct(self, correction: Correction, now: Now<'_>) -> bool {
+        let now = now.time();
+        match correction {
+            Correction::Refund(n) => return self.free(n, u64::MAX, now).is_some(),
+            Correction::Charge(n) => self.force(now, |_| Ok(n.min(MAX_CHARGE))),
+            Correction::Adopt(used) => self.force(now, |view| {
+                let counted = view.used_net(self.refunds, now, (self.terms)().period)?;
+                Ok(used.min(MAX_CHARGE).saturating_sub(counted))
+            }),
+            Correction::Reset => self.reset(),
+        }
+        false
     }
 }

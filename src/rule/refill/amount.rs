@@ -61,7 +61,7 @@ impl Compressed {
 }
 
 /// A rate that can be compared with others, rounded up: half the units of a nanosecond's refill.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rate(pub(crate) u64);
 
 impl Rate {

@@ -3,96 +3,78 @@
 use super::amount::{Compressed, Rate, amount};
 use super::total::Refill;
 use crate::denied::{Denied, Reason};
-use crate::rule::{Usage, check_request, saturate};
+use crate::rule::{Correction, Usage, check_request, saturate, scale_up};
 use crate::time::Timestamp;
 
-/// What one key owes, as one call sees it.
-///
-/// The debt is paid off by the total that the key was last charged under. The call may name another,
-/// whose burst then judges it. Calls that raise the debt return it in the terms of that one.
+/// What one key owes in one tier, as one call sees it.
+#[derive(Clone, Copy)]
 pub(crate) struct Debt {
-    paying: Refill,
-    /// The total of `paying` at which the key is full.
+    refill: Refill,
+    /// The total at which the key is full.
     full_at: u128,
-    named: Refill,
     now: Timestamp,
-    /// The time at which the debt is counted. It is after `now` if no earlier total is known.
-    counted_at: Timestamp,
-    /// The most that can have been refilled between the two, which the call must not spend.
+    /// The total at `now`. Totals from before the last change of quota are not kept, so for a call
+    /// that is stamped earlier this is the total at the change.
+    total: u128,
+    /// For such a call, the most that can have been refilled between its stamp and the change. The
+    /// call must not spend that.
     unearned: u128,
 }
 
 impl Debt {
-    /// `now` must not be before the last change of either total.
+    /// No rate of the tier has been above `fastest`.
     #[inline]
-    pub(crate) fn new(paying: Refill, full_at: Compressed, named: Refill, now: Timestamp) -> Self {
-        Self { paying, full_at: paying.expand(full_at), named, now, counted_at: now, unearned: 0 }
+    pub(crate) fn new(refill: Refill, full_at: Compressed, now: Timestamp, fastest: Rate) -> Self {
+        let unearned = fastest.over(refill.since().saturating_duration_since(now));
+        Self { refill, full_at: refill.expand(full_at), now, total: refill.total(now), unearned }
     }
 
-    /// The same debt, for a call that is stamped `earlier`. No rate has been above `fastest`.
-    pub(crate) fn seen_from(self, earlier: Timestamp, fastest: Rate) -> Self {
-        let unearned = fastest.over(self.counted_at.saturating_duration_since(earlier));
-        Self { now: earlier, unearned, ..self }
-    }
-
-    pub(crate) fn now(&self) -> Timestamp {
-        self.now
+    /// What a key stores for this debt.
+    pub(crate) fn state(self) -> Compressed {
+        self.refill.compress(self.full_at)
     }
 
     #[inline]
-    pub(crate) fn owed(&self) -> u128 {
-        self.full_at.saturating_sub(self.paying.total(self.counted_at))
+    pub(crate) fn owed(self) -> u128 {
+        self.full_at.saturating_sub(self.total)
+    }
+
+    /// What is owed beyond the burst.
+    pub(crate) fn excess(self) -> u128 {
+        self.owed().saturating_sub(amount(self.refill.burst()))
+    }
+
+    /// The same debt, with what is beyond the burst multiplied by `to` / `from`.
+    pub(crate) fn with_excess_scaled(self, from: Rate, to: Rate) -> Self {
+        let scaled = scale_up(self.excess(), to.0.max(1).into(), from.0.max(1).into());
+        Self { full_at: (self.full_at - self.excess()).saturating_add(scaled), ..self }
     }
 
     /// Takes `n` permits, `n > 0`, if `keep` more are there too.
-    #[inline]
-    pub(crate) fn take(&self, n: u64, keep: u64) -> Result<Compressed, Denied> {
+    pub(crate) fn take(self, n: u64, keep: u64) -> Result<Self, Denied> {
         let need = n.saturating_add(keep);
-        check_request(need, self.named.burst(), self.now)?;
-        let slack = amount(self.named.burst() - need);
+        check_request(need, self.refill.burst(), self.now)?;
+        let slack = amount(self.refill.burst() - need);
         if self.owed().saturating_add(self.unearned) > slack {
-            let due = self.paying.time_of(self.full_at.saturating_sub(slack));
-            return Err(Denied::until(Reason::Exhausted, due.max(self.counted_at), self.now));
+            let due = self.refill.time_of(self.full_at.saturating_sub(slack));
+            return Err(Denied::until(Reason::Exhausted, due, self.now));
         }
-        Ok(self.charge(n))
+        Ok(self.correct(Correction::Charge(n)))
     }
 
-    /// When the debt is paid, or the last change of quota if that is later.
-    pub(crate) fn full_time(&self) -> Timestamp {
-        self.paying.time_of(self.full_at)
-    }
-
-    pub(crate) fn available(&self) -> u64 {
-        if self.now > Timestamp::HORIZON { 0 } else { self.usage().remaining() }
-    }
-
-    pub(crate) fn usage(&self) -> Usage {
+    pub(crate) fn usage(self) -> Usage {
         let used = saturate(self.owed().saturating_add(self.unearned).div_ceil(amount(1)));
-        let full = self.full_time().max(self.counted_at);
-        Usage::new(used, self.named.burst(), full.saturating_duration_since(self.now))
+        let full = self.refill.time_of(self.full_at);
+        Usage::new(used, self.refill.burst(), full.saturating_duration_since(self.now))
     }
 
-    #[inline]
-    pub(crate) fn charge(&self, n: u64) -> Compressed {
-        self.owing(self.owed().saturating_add(amount(n)))
-    }
-
-    pub(crate) fn adopt(&self, used: u64) -> Compressed {
-        self.owing(self.owed().max(amount(used)))
-    }
-
-    /// The key's state after `n` permits are given back, in the terms that it was in.
-    pub(crate) fn refund(&self, n: u64) -> Compressed {
-        self.paying.compress(self.full_at - self.owed().min(amount(n)))
-    }
-
-    /// The state of a key that is full at the time of the call.
-    pub(crate) fn cleared(&self) -> Compressed {
-        self.named.full_at(self.now)
-    }
-
-    #[inline]
-    fn owing(&self, debt: u128) -> Compressed {
-        self.named.compress(self.named.total(self.counted_at).saturating_add(debt))
+    pub(crate) fn correct(self, correction: Correction) -> Self {
+        let full_at = match correction {
+            Correction::Charge(n) => self.full_at.max(self.total).saturating_add(amount(n)),
+            Correction::Refund(n) => self.full_at - self.owed().min(amount(n)),
+            Correction::Adopt(used) => self.full_at.max(self.total.saturating_add(amount(used))),
+            Correction::Reset => self.full_at.min(self.total),
+        };
+        Self { full_at, ..self }
     }
 }

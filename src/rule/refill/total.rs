@@ -121,6 +121,12 @@ impl Refill {
         })
     }
 
+    /// When a key in `state` is full, or the last change if that is later.
+    #[inline]
+    pub(crate) fn full_time(&self, state: Compressed) -> Timestamp {
+        self.time_of(self.expand(state))
+    }
+
     /// The first time, from the last change on, at which the total is at least `total`.
     pub(super) fn time_of(&self, total: u128) -> Timestamp {
         let stored = self.compress(total);

@@ -20,7 +20,7 @@ use super::health::Health;
 use super::lock;
 use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
-use crate::limit::{Limit, Receipt};
+use crate::limit::{Call, Limit, Receipt};
 use crate::rule::{YEAR, check_request};
 use crate::time::Timestamp;
 
@@ -186,7 +186,7 @@ impl Limit for Leased {
 
     #[inline]
     fn try_acquire_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
-        self.take_at(n, 0, now).map(drop)
+        self.plumb_take(Call::new(n, now)).map(drop)
     }
 
     fn check_at(&self, n: u64, now: Timestamp) -> Result<(), Denied> {
@@ -211,16 +211,17 @@ impl Limit for Leased {
     }
 
     #[inline]
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+        let (n, keep, now) = (call.n, call.keep, call.time());
         if n > 0 {
             let need = n.saturating_add(keep);
             self.check_call(need, now)?;
             match self.shared.batches.spend(n, need, now) {
                 Some(true) => self.supplier.unpark(),
                 Some(false) => {}
-                None => {
-                    self.without_permits(now, |bucket| bucket.take_at(n, keep, now).map(drop))?
-                }
+                None => self.without_permits(now, |bucket| {
+                    bucket.plumb_take(Call::new(n, now).keeping(keep)).map(drop)
+                })?,
             }
         }
         Ok(Receipt::default())

@@ -7,7 +7,7 @@
 
 use core::hint::select_unpredictable;
 
-use super::slot::{Fingerprint, KeyHash, Slot, is_empty};
+use super::slot::{Fingerprint, KeyHash, Shape, Slot, is_empty};
 use crate::rule::split;
 use crate::sync::{Change, prefetch};
 
@@ -15,9 +15,11 @@ use crate::sync::{Change, prefetch};
 pub(super) const WIDTH: usize = if cfg!(penstock_loom) { 1 } else { 4 };
 
 /// Two cache lines of slots, which the CPU tends to fetch together.
+#[derive(Default)]
 #[repr(C, align(128))]
 pub(crate) struct LinePair([Line; 2]);
 
+#[derive(Default)]
 #[repr(C, align(64))]
 struct Line([Slot; WIDTH]);
 
@@ -50,7 +52,7 @@ pub(crate) fn spread(bits: u64) -> u64 {
 
 /// `bits` as a fraction of `range`.
 #[inline]
-fn scale(bits: u64, range: usize) -> usize {
+pub(crate) fn scale(bits: u64, range: usize) -> usize {
     split(u128::from(bits) * range as u128).0 as usize
 }
 
@@ -58,6 +60,12 @@ impl Key<'_> {
     #[inline]
     pub(crate) fn prefetch(self) {
         prefetch(self.home);
+    }
+
+    /// The slot's whole word for the key in `state`.
+    #[inline]
+    pub(crate) fn entry(self, state: u128) -> u128 {
+        self.fingerprint.entry(state)
     }
 
     /// A change of state as a receipt holds it: with the key's fingerprint above each state.
@@ -77,19 +85,16 @@ impl LinePair {
     pub(crate) const fn count_for(capacity: usize) -> usize {
         if capacity > 8 { capacity.div_ceil(4) } else { 2 }
     }
-
-    pub(crate) fn new() -> Self {
-        Self(core::array::from_fn(|_| Line(core::array::from_fn(|_| Slot::new()))))
-    }
 }
 
 impl<'a> Lines<'a> {
     #[inline]
-    pub(super) fn key(self, hash: KeyHash, state_bits: u32) -> Key<'a> {
+    pub(super) fn key(self, hash: KeyHash, shape: Shape) -> Key<'a> {
         // Mixed afresh for a short fingerprint, so that the line adds what that leaves out.
-        let bits = if state_bits == u64::BITS { hash.bits() << 1 } else { spread(hash.bits()) };
+        let bits =
+            if shape.state_bits == u64::BITS { hash.bits() << 1 } else { spread(hash.bits()) };
         let home = self.line(scale(bits, 2 * self.0.len()));
-        Key { fingerprint: Fingerprint::new(hash, state_bits), home }
+        Key { fingerprint: Fingerprint::new(hash, shape), home }
     }
 
     #[inline]
@@ -103,7 +108,7 @@ impl<'a> Lines<'a> {
         let home = (key.home.as_ptr().addr() - self.0.as_ptr().addr()) / LINE_BYTES;
         let (pairs, first) = (self.0.len(), home / 2);
         // The two pairs add up to an odd number. Modulo an even number of pairs, they then differ.
-        let sum = (scale(spread(!key.fingerprint.bits()), pairs) | 1).min(pairs - 1);
+        let sum = (scale(spread(!key.fingerprint.leading_bits()), pairs) | 1).min(pairs - 1);
         let mut second = if sum >= first { sum - first } else { sum + pairs - first };
         if second == first {
             second = first.checked_sub(1).unwrap_or(1);

@@ -20,16 +20,18 @@ mod lines;
 mod slot;
 mod vacancy;
 
-pub(crate) use lines::{Key, LinePair, spread};
+pub(crate) use lines::{Key, LinePair, scale, spread};
 use lines::{Lines, Seen};
-use slot::{EMPTY, is_empty, is_proposal};
-pub(crate) use slot::{KeyHash, MAX_STATE_BITS};
+use slot::{EMPTY, is_entry, is_proposal};
+pub(crate) use slot::{KeyHash, MAX_STATE_BITS, Shape};
 pub(crate) use vacancy::Eviction;
 use vacancy::{Candidates, Vacancy};
 
-use super::now::Now;
 use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
+use crate::limiter::Now;
+use crate::memory::{prefer_huge_pages, try_vec};
+use crate::slab::Slab;
 use crate::sync::{AtomicU64, Backoff, Change, Ordering, fence, fence_after_replace};
 use crate::time::Timestamp;
 
@@ -47,18 +49,49 @@ const TICKET_COUNTERS: usize = if cfg!(penstock_loom) { 1 } else { 8 };
 #[repr(C)]
 pub(crate) struct TableHeader {
     /// It only grows. What it means is up to the [`Eviction`].
-    floor: OwnLine,
-    tickets: [OwnLine; TICKET_COUNTERS],
+    floor: OwnLine<1>,
+    /// Each has a counter of tickets, and then the latest time at which an insertion has drawn one.
+    /// Relaxed: a ticket only has to be new, and the time only guides which key is evicted.
+    tickets: [OwnLine<2>; TICKET_COUNTERS],
 }
 
-#[derive(Default)]
 #[repr(C, align(64))]
-struct OwnLine(AtomicU64);
+struct OwnLine<const N: usize>([AtomicU64; N]);
+
+impl<const N: usize> Default for OwnLine<N> {
+    fn default() -> Self {
+        Self([0; N].map(AtomicU64::new))
+    }
+}
+
+/// The memory of a table: one header, and [`LinePair::count_for`] a capacity of pairs.
+pub(crate) struct TableWords {
+    pub(crate) header: Slab<TableHeader>,
+    pub(crate) pairs: Slab<LinePair>,
+}
+
+impl TableWords {
+    /// Two slots for each key. They are all written here, so that no call takes a page fault.
+    pub(crate) fn new(capacity: usize) -> Result<Self, ConfigError> {
+        let count = LinePair::count_for(capacity);
+        let mut pairs = try_vec("capacity", count)?;
+        prefer_huge_pages(pairs.spare_capacity_mut());
+        pairs.resize_with(count, LinePair::default);
+        Ok(Self { header: Slab::zeroed("capacity", 1)?, pairs: pairs.into() })
+    }
+
+    /// With `is_evicting`, a newcomer may take the slot of a key that still owes.
+    #[inline(always)]
+    pub(crate) fn borrow(&self, is_evicting: bool) -> Table<'_> {
+        Table { header: &self.header, lines: Lines(&self.pairs), is_evicting }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'a> {
-    header: &'a TableHeader,
+    header: &'a Slab<TableHeader>,
     lines: Lines<'a>,
+    is_evicting: bool,
 }
 
 /// What a table knows of a key.
@@ -80,27 +113,22 @@ pub(crate) enum Hint {
 pub(crate) type Outcome = Result<Change<u128>, Denied>;
 
 impl<'a> Table<'a> {
-    /// There must be [`LinePair::count_for`] a capacity of `pairs`.
+    /// The width of the state and the place of the tag must be the same in every call on one table.
     #[inline]
-    pub(crate) fn new(header: &'a TableHeader, pairs: &'a [LinePair]) -> Self {
-        Self { header, lines: Lines(pairs) }
+    pub(crate) fn key(self, hash: KeyHash, shape: Shape) -> Key<'a> {
+        self.lines.key(hash, shape)
     }
 
-    /// `state_bits` must be the same in every call on one table.
-    #[inline]
-    pub(crate) fn key(self, hash: KeyHash, state_bits: u32) -> Key<'a> {
-        self.lines.key(hash, state_bits)
-    }
-
-    /// A hash that is the same for all keys that would share an entry with `key`.
+    /// A hash that is the same for all keys that would share a line and a fingerprint with `key`.
     pub(crate) fn identity(self, key: Key<'a>) -> u64 {
         let [home, _, other, _] = self.lines.choices(key);
-        spread(spread(key.fingerprint.bits()) ^ (home.min(other) / 2) as u64)
+        spread(spread(key.fingerprint.leading_bits()) ^ (home.min(other) / 2) as u64)
     }
 
     /// It writes nothing.
-    pub(crate) fn get(self, key: Key<'a>) -> Entry {
-        self.find(key).map_or_else(|| self.absent(), |(_, state)| Entry::Present(state))
+    pub(crate) fn get(self, key: Key<'a>, eviction: impl Eviction) -> Entry {
+        self.find(key)
+            .map_or_else(|| self.absent(key, eviction), |(_, state)| Entry::Present(state))
     }
 
     /// One try at the common case: a key that has an entry, which `step` can judge unaided.
@@ -123,15 +151,12 @@ impl<'a> Table<'a> {
     }
 
     /// Applies `step` to the key, and gives the key a slot if it needs one.
-    ///
-    /// For an absent key, the last run of `step` comes after a SeqCst fence that follows the
-    /// proposal. [`Table::withdraw_proposals`] builds on that.
     #[inline(always)]
     pub(crate) fn update(
         self,
         key: Key<'a>,
         hint: Hint,
-        eviction: &impl Eviction,
+        eviction: impl Eviction,
         now: Now<'_>,
         step: impl Fn(Entry) -> Outcome,
     ) -> Outcome {
@@ -150,7 +175,7 @@ impl<'a> Table<'a> {
     fn update_until_done(
         self,
         key: Key<'a>,
-        eviction: &impl Eviction,
+        eviction: impl Eviction,
         now: Now<'_>,
         mut may_displace: bool,
         step: &impl Fn(Entry) -> Outcome,
@@ -161,7 +186,7 @@ impl<'a> Table<'a> {
                 None => self.insert(key, eviction, now, &mut may_displace, step),
                 Some(seen) => match key.fingerprint.state_in(seen.word) {
                     Some(state) => Self::apply(key, seen, step(Entry::Present(state))),
-                    None => self.complete(key, seen, step),
+                    None => self.complete(key, seen, eviction, step),
                 },
             };
             match attempt {
@@ -190,22 +215,12 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// After this, the key either has an entry that [`Table::modify`] will find, or gets its next
-    /// one from a `step` that sees all that this thread wrote before.
-    pub(crate) fn withdraw_proposals(self, key: Key<'a>) {
-        // SeqCst, with the fence in `complete`: this sees the proposal, or that sees our writes.
-        fence(Ordering::SeqCst);
-        for Seen { slot, word } in self.lines.holding(key).filter(|seen| is_proposal(seen.word)) {
-            slot.replace(word, EMPTY);
-        }
-    }
-
     /// Whether a key has a slot or could get one. It writes nothing.
     pub(crate) fn check_room(
         self,
         key: Key<'a>,
         entry: Entry,
-        eviction: &impl Eviction,
+        eviction: impl Eviction,
         now: Now<'_>,
     ) -> Result<(), Denied> {
         match entry {
@@ -215,31 +230,42 @@ impl<'a> Table<'a> {
     }
 
     /// How many entries are not idle at `now`. It reads the whole table.
-    pub(crate) fn occupancy(
-        self,
-        state_bits: u32,
-        eviction: &impl Eviction,
-        now: Timestamp,
-    ) -> usize {
-        let words =
-            (0..2 * self.lines.0.len()).flat_map(|at| self.lines.read(at)).map(|seen| seen.word);
-        let entries = words.filter(|&word| !is_empty(word) && !is_proposal(word));
-        let states = entries.map(|word| word & ((1 << state_bits) - 1));
-        states.filter(|&state| eviction.floor_if_idle(state, now).is_none()).count()
+    pub(crate) fn occupancy(self, eviction: impl Eviction, now: Timestamp) -> usize {
+        let idle = eviction.floor_at(now);
+        self.entries().filter(|&entry| eviction.floor_of(entry) > idle).count()
     }
 
-    /// The highest floor of any state evicted.
+    /// The word of every slot that holds an entry.
+    pub(crate) fn entries(self) -> impl Iterator<Item = u128> {
+        self.slots().map(|seen| seen.word).filter(|&word| is_entry(word))
+    }
+
+    /// Replaces each entry for which `step` has another word, with one CAS each, while others call.
+    pub(crate) fn rewrite_all(self, mut step: impl FnMut(u128) -> Option<u128>) {
+        for Seen { slot, mut word } in self.slots() {
+            while is_entry(word) && step(word).is_some_and(|after| !slot.replace(word, after)) {
+                word = slot.word();
+            }
+        }
+    }
+
+    /// A time that has surely come, since a key was inserted at it.
+    pub(crate) fn time_reached(self) -> Timestamp {
+        let times = self.header[0].tickets.iter().map(|line| line.0[1].load(Ordering::Relaxed));
+        Timestamp::from_nanos(times.max().unwrap_or(0))
+    }
+
+    fn slots(self) -> impl Iterator<Item = Seen<'a>> {
+        (0..2 * self.lines.0.len()).flat_map(move |number| self.lines.read(number))
+    }
+
     #[inline]
-    pub(crate) fn floor(self) -> u64 {
+    fn absent(self, key: Key<'a>, eviction: impl Eviction) -> Entry {
         // Acquire, with the Release of the CAS that evicts: whoever has seen that a key is gone sees
         // the floor that was raised over it.
         fence(Ordering::Acquire);
-        self.header.floor.0.load(Ordering::Relaxed)
-    }
-
-    #[inline]
-    fn absent(self) -> Entry {
-        Entry::Absent { floor: self.floor() }
+        let own = eviction.own_floor(key.entry(0)).map_or(0, |floor| floor.load(Ordering::Relaxed));
+        Entry::Absent { floor: own.max(self.header[0].floor.0[0].load(Ordering::Relaxed)) }
     }
 
     fn entry_or_proposal(self, key: Key<'a>) -> Option<Seen<'a>> {
@@ -262,13 +288,13 @@ impl<'a> Table<'a> {
     fn insert(
         self,
         key: Key<'a>,
-        eviction: &impl Eviction,
+        eviction: impl Eviction,
         now: Now<'_>,
         may_displace: &mut bool,
         step: &impl Fn(Entry) -> Outcome,
     ) -> Option<Outcome> {
         // Tried before anything is written, so that a refusal evicts nobody.
-        let outcome = step(self.absent());
+        let outcome = step(self.absent(key, eviction));
         if new_state(&outcome).is_none() {
             return Some(outcome);
         }
@@ -279,18 +305,28 @@ impl<'a> Table<'a> {
                 return self.entry_or_proposal(key).is_none().then_some(Err(crowded));
             }
         };
-        // Relaxed, for the floor: see `floor`. For the ticket: it only has to be new.
-        if floor > self.header.floor.0.load(Ordering::Relaxed) {
-            self.header.floor.0.fetch_max(floor, Ordering::Relaxed);
+        let header = &self.header[0];
+        if let Some(floor @ 1..) = floor {
+            // Relaxed: see `absent`.
+            let word = eviction.own_floor(seen.word).unwrap_or(&header.floor.0[0]);
+            if floor > word.load(Ordering::Relaxed) {
+                word.fetch_max(floor, Ordering::Relaxed);
+            }
         }
         #[cfg_attr(penstock_loom, allow(clippy::modulo_one))]
-        let tickets =
-            &self.header.tickets[(key.fingerprint.bits() >> 56) as usize % TICKET_COUNTERS];
-        let proposal = key.fingerprint.proposal(tickets.0.fetch_add(1, Ordering::Relaxed));
+        let OwnLine([tickets, latest]) =
+            &header.tickets[(key.fingerprint.bits() >> 56) as usize % TICKET_COUNTERS];
+        let proposal = key.fingerprint.proposal(tickets.fetch_add(1, Ordering::Relaxed));
+        if now.time().as_nanos() > latest.load(Ordering::Relaxed) {
+            latest.store(now.time().as_nanos(), Ordering::Relaxed);
+        }
         if !seen.slot.replace(seen.word, proposal) {
             return None;
         }
-        self.complete(key, Seen { word: proposal, ..seen }, step)
+        if floor.is_none() {
+            eviction.forgot(seen.word);
+        }
+        self.complete(key, Seen { word: proposal, ..seen }, eviction, step)
     }
 
     /// The second step of an insertion.
@@ -299,6 +335,7 @@ impl<'a> Table<'a> {
         self,
         key: Key<'a>,
         proposal: Seen<'_>,
+        eviction: impl Eviction,
         step: &impl Fn(Entry) -> Outcome,
     ) -> Option<Outcome> {
         // SeqCst, with itself: of two callers with different proposals, one sees the other's.
@@ -308,7 +345,7 @@ impl<'a> Table<'a> {
             return None;
         }
         // Again, since the key may have come and gone, and raised the floor.
-        let outcome = step(self.absent());
+        let outcome = step(self.absent(key, eviction));
         if new_state(&outcome).is_none() {
             proposal.slot.replace(proposal.word, EMPTY);
         }
@@ -327,18 +364,39 @@ impl<'a> Table<'a> {
     }
 
     #[inline]
-    fn vacancy<'e, E: Eviction>(
+    fn vacancy(
         self,
         key: Key<'a>,
-        eviction: &'e E,
+        eviction: impl Eviction,
         now: Now<'_>,
         may_displace: &mut bool,
-    ) -> Result<Vacancy<'e>, Denied>
-    where
-        'a: 'e,
-    {
+    ) -> Result<Vacancy<'a>, Denied> {
         let candidates = Candidates { lines: self.lines, key, eviction };
-        candidates.free(now.time()).map_or_else(|| last_resort(&candidates, now, may_displace), Ok)
+        let free = candidates.free(now.time());
+        free.map_or_else(|| self.last_resort(&candidates, now, may_displace), Ok)
+    }
+
+    #[cold]
+    fn last_resort(
+        self,
+        candidates: &Candidates<'a, impl Eviction>,
+        now: Now<'_>,
+        may_displace: &mut bool,
+    ) -> Result<Vacancy<'a>, Denied> {
+        // To a call that is stamped late, keys that have long paid seem to owe. They are judged at
+        // the latest time that is known to have come.
+        let own_time = now.read_again().time();
+        let time = own_time.max(self.time_reached());
+        let first_idle = candidates.first_idle_time().unwrap_or(own_time);
+        let idle_by_now = || (first_idle <= time).then(|| candidates.free(time)).flatten();
+        let displace = || {
+            let proposed = may_displace.then(|| candidates.proposed()).flatten();
+            proposed.inspect(|_| *may_displace = false)
+        };
+        idle_by_now()
+            .or_else(displace)
+            .or_else(|| self.is_evicting.then(|| candidates.owing_least(time)).flatten())
+            .ok_or_else(|| Denied::until(Reason::Crowded, first_idle, own_time))
     }
 }
 
@@ -346,24 +404,4 @@ impl<'a> Table<'a> {
 #[inline]
 fn new_state(outcome: &Outcome) -> Option<u128> {
     outcome.ok().filter(|change| change.after != change.before).map(|change| change.after)
-}
-
-#[cold]
-fn last_resort<'a, E: Eviction>(
-    candidates: &Candidates<'a, E>,
-    now: Now<'_>,
-    may_displace: &mut bool,
-) -> Result<Vacancy<'a>, Denied> {
-    // A caller that was suspended finds every slot busy at the time that it read.
-    let time = now.read_again();
-    let first_idle = candidates.first_idle_time().unwrap_or(time);
-    let idle_by_now = || (first_idle <= time).then(|| candidates.free(time)).flatten();
-    let displace = || {
-        let proposed = may_displace.then(|| candidates.proposed()).flatten();
-        proposed.inspect(|_| *may_displace = false)
-    };
-    idle_by_now()
-        .or_else(displace)
-        .or_else(|| candidates.owing_least(time))
-        .ok_or_else(|| Denied::until(Reason::Crowded, first_idle, time))
 }

@@ -7,8 +7,9 @@
 //! proposal    1     fingerprint          a ticket
 //! ```
 //!
-//! S, the width of a state, is the same in a whole table, and from 64 to [`MAX_STATE_BITS`]. A
-//! fingerprint is never zero. No ticket is drawn twice for one fingerprint, so a proposal that has
+//! S, the width of a state, is the same in a whole table, and from 64 to [`MAX_STATE_BITS`]. Some of
+//! the state's upper bits may be a *tag*, which counts as part of the fingerprint: it tells a key's
+//! tiers apart. A fingerprint is never zero. No ticket is drawn twice for one fingerprint, so a proposal that has
 //! gone never comes back. An entry can come back, which is harmless: its word says all there is.
 
 use crate::rule::{join, split};
@@ -21,11 +22,27 @@ const PROPOSED: u64 = 1 << 63;
 /// The lowest bit of the upper half that every fingerprint has.
 const LOWEST_SHARED_BIT: u64 = 1 << (MAX_STATE_BITS - 64);
 
+/// Which bits of a slot are the state, and which of those are the tag.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) state_bits: u32,
+    /// The tag's bits and its value, both in place in the upper half of the word.
+    pub(crate) tag_mask: u64,
+    pub(crate) tag: u64,
+}
+
+impl Shape {
+    #[inline]
+    pub(crate) const fn untagged(state_bits: u32) -> Self {
+        Self { state_bits, tag_mask: 0, tag: 0 }
+    }
+}
+
 /// What a slot stores of a key, in place in the upper half of the word.
 #[derive(Clone, Copy)]
 pub(super) struct Fingerprint {
     bits: u64,
-    /// The fingerprint's bits and [`PROPOSED`].
+    /// The fingerprint's bits, the tag's and [`PROPOSED`].
     mask: u64,
 }
 
@@ -53,15 +70,15 @@ impl KeyHash {
 
 impl Fingerprint {
     #[inline]
-    pub(super) fn new(hash: KeyHash, state_bits: u32) -> Self {
-        let mask = u64::MAX << (state_bits - 64);
-        Self { bits: hash.0 & mask, mask }
+    pub(super) fn new(hash: KeyHash, shape: Shape) -> Self {
+        let mask = u64::MAX << (shape.state_bits - 64);
+        Self { bits: hash.0 & mask | shape.tag, mask: mask | shape.tag_mask }
     }
 
-    /// The fingerprint of another entry in the same table.
+    /// The leading 41 bits, which no tag reaches.
     #[inline]
-    pub(super) fn of_neighbour(self, entry: u128) -> Self {
-        Self { bits: split(entry).0 & self.mask, ..self }
+    pub(super) fn leading_bits(self) -> u64 {
+        self.bits >> 22 << 22
     }
 
     #[inline]
@@ -103,15 +120,22 @@ pub(super) fn is_proposal(word: u128) -> bool {
 }
 
 #[inline]
+pub(super) fn is_entry(word: u128) -> bool {
+    !is_empty(word) && !is_proposal(word)
+}
+
+#[inline]
 pub(super) fn is_empty(word: u128) -> bool {
     split(word).0 == 0
 }
 
-impl Slot {
-    pub(super) fn new() -> Self {
+impl Default for Slot {
+    fn default() -> Self {
         Self(AtomicU128::new(EMPTY))
     }
+}
 
+impl Slot {
     /// Enough to compare a fingerprint. It orders nothing.
     #[inline]
     pub(super) fn high(&self) -> u64 {
@@ -152,7 +176,7 @@ impl Slot {
     /// `false` if the slot no longer holds `before`.
     #[inline]
     pub(super) fn replace(&self, before: u128, after: u128) -> bool {
-        // Release: see `word`, and `Table::floor`.
+        // Release: see `word`, and `Table::absent`.
         replace_wide(&self.0, before, after)
     }
 }

@@ -1,43 +1,57 @@
 //! Which slot a new key takes.
 
+use core::time::Duration;
+
 use super::lines::{Key, Lines, Seen, WIDTH, matches};
-use super::slot::{is_empty, is_proposal};
+use super::slot::{is_empty, is_entry, is_proposal};
 use crate::rule::join;
+use crate::sync::AtomicU64;
 use crate::time::Timestamp;
 
-/// What a table needs to know of states in order to forget keys.
+/// A key that has been idle for less than this is evicted only if no other slot is to be had.
+///
+/// Evicting a key raises the floor to the time at which it became idle, and a new key that is stamped
+/// before the floor finds fewer permits. So stamps that are up to this late cost a new key nothing.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// What a table needs to know of its entries in order to forget keys. An `entry` is a slot's word.
 ///
 /// A key is *idle* once its state acts like a fresh one, so that forgetting it gives nothing away.
-pub(crate) trait Eviction {
-    /// If `state` is idle from `now` on, the floor that stands in for it once it is evicted.
-    /// Among idle states, a lower floor is an older one.
-    fn floor_if_idle(&self, state: u128, now: Timestamp) -> Option<u64>;
+pub(crate) trait Eviction: Copy {
+    /// The floor that stands in for `entry` once it is evicted. A lower one is idle sooner.
+    fn floor_of(self, entry: u128) -> u64;
 
-    /// When `state` becomes idle.
-    fn idle_time(&self, state: u128) -> Timestamp;
+    /// The highest floor that is idle at `time`.
+    fn floor_at(self, time: Timestamp) -> u64;
 
-    /// Whether a newcomer may ever take the slot of a key that is not idle.
-    fn forgives(&self) -> bool {
-        false
-    }
+    /// When `entry` becomes idle.
+    fn idle_time(self, entry: u128) -> Timestamp;
 
-    /// What `key` owes, if the table may forget that to make room for a new key.
-    fn forgivable_debt(&self, _key: Key<'_>, _state: u128, _now: Timestamp) -> Option<u128> {
+    /// What `entry` owes at `time`, if an evicting table may forget that to make room.
+    fn debt(self, entry: u128, time: Timestamp) -> Option<u128>;
+
+    /// The floor for entries like this one, if they do not use the table's.
+    #[inline]
+    fn own_floor(&self, _entry: u128) -> Option<&AtomicU64> {
         None
     }
+
+    /// Told of an entry that was evicted though it was not idle.
+    fn forgot(self, _entry: u128) {}
 }
 
-/// A slot that a new key may take, once the table's floor is at least `floor`.
+/// A slot that a new key may take.
 pub(super) struct Vacancy<'a> {
     pub(super) seen: Seen<'a>,
-    pub(super) floor: u64,
+    /// What the floor must first be raised to. `None` if the slot's key still owes.
+    pub(super) floor: Option<u64>,
 }
 
 /// The slots that are open to one key.
 pub(super) struct Candidates<'a, E> {
     pub(super) lines: Lines<'a>,
     pub(super) key: Key<'a>,
-    pub(super) eviction: &'a E,
+    pub(super) eviction: E,
 }
 
 impl<'a, E: Eviction> Candidates<'a, E> {
@@ -54,83 +68,67 @@ impl<'a, E: Eviction> Candidates<'a, E> {
             && let word = slot.word()
             && is_empty(word)
         {
-            return Some(Vacancy { seen: Seen { slot, word }, floor: 0 });
+            return Some(Vacancy { seen: Seen { slot, word }, floor: Some(0) });
         }
         self.least_loaded(now)
     }
 
     fn least_loaded(&self, now: Timestamp) -> Option<Vacancy<'a>> {
-        let mut best = None;
+        let long_idle = self.eviction.floor_at(now - GRACE);
+        let mut best = None::<((usize, bool, u64), u64, Seen<'a>)>;
         for (order, number) in self.lines.choices(self.key).into_iter().enumerate() {
-            let Some((room, vacancy)) = self.oldest_in(number, now) else { continue };
+            let Some((room, floor, seen)) = self.oldest_in(number, long_idle) else { continue };
             let load = if order == 0 && room >= 2 { 0 } else { WIDTH - room };
-            let rank = (load, !is_empty(vacancy.seen.word));
-            if rank == (0, false) {
-                return Some(vacancy);
+            // Among lines with no room, the key that has been idle for longest gives way.
+            let rank = (load, !is_empty(seen.word), if room == 0 { floor } else { 0 });
+            if best.as_ref().is_none_or(|(best, ..)| rank < *best) {
+                best = Some((rank, floor, seen));
             }
-            if best.as_ref().is_none_or(|(best, _)| rank < *best) {
-                best = Some((rank, vacancy));
+            if rank == (0, false, 0) {
+                break;
             }
         }
-        best.map(|(_, vacancy)| vacancy)
+        let (_, floor, seen) = best?;
+        let is_idle = floor <= long_idle || floor <= self.eviction.floor_at(now);
+        is_idle.then_some(Vacancy { seen, floor: Some(floor) })
+    }
+
+    /// How many of a line's slots are empty or have a floor of at most `long_idle`. Then the lowest
+    /// floor in the line, and its slot.
+    #[inline]
+    fn oldest_in(&self, number: usize, long_idle: u64) -> Option<(usize, u64, Seen<'a>)> {
+        let (mut room, mut oldest) = (0, None::<((u64, bool), Seen<'a>)>);
+        for seen in self.lines.read(number).filter(|seen| !is_proposal(seen.word)) {
+            let is_taken = !is_empty(seen.word);
+            let floor = if is_taken { self.eviction.floor_of(seen.word) } else { 0 };
+            room += usize::from(floor <= long_idle);
+            if oldest.is_none_or(|(age, _)| (floor, is_taken) < age) {
+                oldest = Some(((floor, is_taken), seen));
+            }
+        }
+        oldest.map(|((floor, _), seen)| (room, floor, seen))
     }
 
     /// A slot with another key's proposal, whose caller may be suspended or dead.
     pub(super) fn proposed(&self) -> Option<Vacancy<'a>> {
         let seen = self.lines.select(self.key, |high| is_proposal(join(high, 0))).next()?;
-        Some(Vacancy { seen, floor: 0 })
+        Some(Vacancy { seen, floor: Some(0) })
     }
 
-    /// The entry that owes least among those that may be forgiven.
+    /// The entry that owes least among those that may be forgotten.
     pub(super) fn owing_least(&self, now: Timestamp) -> Option<Vacancy<'a>> {
-        if !self.eviction.forgives() {
-            return None;
-        }
-        let debts = self.entries().filter_map(|(seen, key, state)| {
-            Some((self.eviction.forgivable_debt(key, state, now)?, seen))
-        });
-        debts.min_by_key(|&(debt, _)| debt).map(|(_, seen)| Vacancy { seen, floor: 0 })
+        let debts =
+            self.entries().filter_map(|seen| Some((self.eviction.debt(seen.word, now)?, seen)));
+        debts.min_by_key(|&(debt, _)| debt).map(|(_, seen)| Vacancy { seen, floor: None })
     }
 
     /// When the first entry becomes idle.
     pub(super) fn first_idle_time(&self) -> Option<Timestamp> {
-        self.entries().map(|(.., state)| self.eviction.idle_time(state)).min()
+        self.entries().map(|seen| self.eviction.idle_time(seen.word)).min()
     }
 
-    /// How many of a line's slots are empty or idle, and the one that has been unused for longest.
-    #[inline]
-    fn oldest_in(&self, number: usize, now: Timestamp) -> Option<(usize, Vacancy<'a>)> {
-        let (mut room, mut oldest) = (0, None::<Vacancy<'a>>);
-        let age = |free: &Vacancy<'_>| (!is_empty(free.seen.word), free.floor);
-        for seen in self.lines.read(number) {
-            let floor = match self.tenant(number, seen) {
-                Some((_, state)) => self.eviction.floor_if_idle(state, now),
-                None => is_empty(seen.word).then_some(0),
-            };
-            let Some(free) = floor.map(|floor| Vacancy { seen, floor }) else { continue };
-            room += 1;
-            if oldest.as_ref().is_none_or(|oldest| age(&free) < age(oldest)) {
-                oldest = Some(free);
-            }
-        }
-        oldest.map(|oldest| (room, oldest))
-    }
-
-    fn entries(&self) -> impl Iterator<Item = (Seen<'a>, Key<'a>, u128)> {
-        self.lines.choices(self.key).into_iter().flat_map(move |number| {
-            self.lines.read(number).filter_map(move |seen| {
-                self.tenant(number, seen).map(|(key, state)| (seen, key, state))
-            })
-        })
-    }
-
-    /// The key and the state in a slot of line `number`, if it holds an entry.
-    #[inline]
-    fn tenant(&self, number: usize, Seen { word, .. }: Seen<'a>) -> Option<(Key<'a>, u128)> {
-        if is_empty(word) || is_proposal(word) {
-            return None;
-        }
-        let fingerprint = self.key.fingerprint.of_neighbour(word);
-        Some((Key { fingerprint, home: self.lines.line(number) }, fingerprint.state_in(word)?))
+    fn entries(&self) -> impl Iterator<Item = Seen<'a>> {
+        let lines = self.lines.choices(self.key).into_iter();
+        lines.flat_map(|number| self.lines.read(number)).filter(|seen| is_entry(seen.word))
     }
 }

@@ -1,32 +1,31 @@
-use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::fmt;
 use core::hash::{BuildHasher, Hash};
 use core::marker::PhantomData;
 
-use super::key::TieredKey;
+use super::rule::{MAX_TIERS, TierRule};
 use super::tier::Tier;
-use super::words::{
-    BorrowWords, TieredWords, TiersHeader, check_tiers, debts_capacity, holds_capacity,
-};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback};
+use crate::limit::{Control, Feedback, Limit};
+use crate::limiter::Front;
 use crate::limiter::keyed::common::table_calls;
 use crate::limiter::keyed::hasher::{KeyHasher, hash_key};
-use crate::limiter::keyed::now::Now;
-use crate::limiter::keyed::one_key::{KeyCalls, OneKey};
-use crate::limiter::keyed::owned_table::OwnedTable;
-use crate::limiter::keyed::table::check_capacity;
+use crate::limiter::keyed::home::{KeyHome, KeyRule, KeyTable};
+use crate::limiter::keyed::table::KeyHash;
 use crate::rule::Quota;
+use crate::slab::Slab;
 use crate::sync::SpinLock;
 use crate::time::{Clock, SystemClock, Timestamp};
 
 /// A token bucket for each key, with up to 64 quotas that can change while it runs, and with bans.
 ///
-/// Each call names its key's tier: an index into the quotas. Like [`Keyed`](crate::Keyed), it never
+/// Each call names its key's tier: an index into the quotas. A key has a bucket of its own in each
+/// tier, so what it does in one never changes another. Like [`Keyed`](crate::Keyed), it never
 /// locks, allocates, grows or needs cleaning, and what that says of [time](crate::Keyed#one-timeline)
-/// holds here. It takes 59 bytes for each key of capacity.
+/// holds here. It takes 48 bytes for each key of capacity, and a key that owes in two tiers counts
+/// as two.
 ///
 /// ```
 /// use std::time::Duration;
@@ -37,57 +36,41 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// let players = Tiered::<str>::new(&[Quota::per_second(10), Quota::per_second(50)], 10_000);
 /// let now = Timestamp::ZERO;
 ///
-/// // What a key has used follows it from tier to tier.
 /// assert!(players.try_acquire_at("ada", GUEST, 10, now).is_ok());
-/// assert!(players.try_acquire_at("ada", MEMBER, 41, now).is_err());
-/// assert!(players.try_acquire_at("ada", MEMBER, 40, now).is_ok());
+/// assert!(players.try_acquire_at("ada", GUEST, 1, now).is_err());
+/// assert!(players.try_acquire_at("ada", MEMBER, 50, now).is_ok());
 /// ```
-///
-/// # Moving between tiers
-/// A key moves with a grant, a charge or a reset in another tier. A refusal moves nothing: the key goes
-/// on paying its debt at its old tier's rate, and `retry_after` says so.
-///
-/// Pass one key's timestamps in order where it moves. Otherwise it can gain what the faster tier
-/// refills in the time that the timestamps went back. A call on a key that reads the clock is always
-/// in order. A group or a wait passes on a reading, which is out of order if its thread is suspended.
 ///
 /// # Exactness
 /// A tier counts to within a nanosecond's refill at the fastest rate that it has had, or at one permit
 /// an hour if that is faster. So its waits are exact to the nanosecond, unless its rate is under one permit
 /// a month, or it has had one a thousand times faster. After 10⁹ a second, 10 a second is off by up to 50 µs.
 pub struct Tiered<K: ?Sized, C = SystemClock, S = KeyHasher> {
-    table: OwnedTiers,
+    table: KeyTable,
+    rule: Tiers,
     hasher: S,
     clock: C,
     keys: PhantomData<fn(&K)>,
 }
 
-struct OwnedTiers {
-    header: TiersHeader,
-    tiers: Box<[Tier]>,
-    debts: OwnedTable,
-    holds: OwnedTable,
-    is_evicting: bool,
+struct Tiers {
+    /// At most [`MAX_TIERS`].
+    tiers: Slab<Tier>,
     setters: SpinLock<()>,
-    capacity: usize,
 }
 
-impl<K: ?Sized, C: Clock, S> BorrowWords for Tiered<K, C, S> {
-    #[inline]
-    fn words(&self) -> TieredWords<'_> {
-        TieredWords {
-            header: &self.table.header,
-            tiers: &self.table.tiers,
-            debts: self.table.debts.borrow(),
-            holds: self.table.holds.borrow(),
-            is_evicting: self.table.is_evicting,
-            clock: &self.clock,
-        }
-    }
+pub(crate) fn check_tiers(count: usize) -> Result<(), ConfigError> {
+    ConfigError::check_size("number of tiers", count, MAX_TIERS)
+}
+
+/// What the table of debts is sized for. The spare room keeps more keys in their home lines, which
+/// pays for a tier's arithmetic.
+pub(crate) const fn debts_capacity(capacity: usize) -> usize {
+    (capacity + capacity / 2).next_multiple_of(8)
 }
 
 impl<K: ?Sized> Tiered<K> {
-    /// A full bucket for every key, with room for `capacity` keys to owe at one time, and for a third as
+    /// A full bucket for every key, with room for `capacity` keys to owe at one time, and for as
     /// many to be banned or paused.
     ///
     /// # Panics
@@ -103,55 +86,29 @@ impl<K: ?Sized> Tiered<K> {
     /// If there are no tiers or more than 64, `capacity` is zero or above 268,435,456, or there is not
     /// enough memory.
     pub fn try_new(tiers: &[Quota], capacity: usize) -> Result<Self, ConfigError> {
-        check_tiers(tiers.len()).and(check_capacity(capacity))?;
-        let sized = |keys| OwnedTable::new(keys).map_err(|error| error.for_size(capacity));
-        let table = OwnedTiers {
-            header: TiersHeader::new(tiers),
-            tiers: tiers.iter().copied().map(Tier::new).collect(),
-            debts: sized(debts_capacity(capacity))?,
-            holds: sized(holds_capacity(capacity))?,
-            is_evicting: false,
-            setters: SpinLock::new(()),
-            capacity,
-        };
-        Ok(Self { table, hasher: KeyHasher::random(), clock: SystemClock, keys: PhantomData })
+        check_tiers(tiers.len())?;
+        let tiers: Vec<_> = tiers.iter().copied().map(Tier::new).collect();
+        let table = KeyTable::new(capacity, debts_capacity)?;
+        Ok(Self::of(table, tiers.into(), KeyHasher::random(), SystemClock))
     }
 }
 
 table_calls!(Tiered);
 
 impl<K: ?Sized, C, S> Tiered<K, C, S> {
-    /// Makes room for a new key in a full table by forgetting another key's debt, so that a flood of
-    /// spoofed keys cannot lock real ones out.
-    ///
-    /// Of the 16 keys in the slots that the newcomer may take, the one that owes least is forgotten,
-    /// and never one that is banned or paused. So a key gets back what it owed only when the others
-    /// owe at least as much. Under a flood of keys that each take n permits, a key gains at most n each
-    /// time, and one that owes more than n keeps its limit exactly. Give the tiers a burst above n.
-    ///
-    /// ```
-    /// use penstock::{Quota, Tiered, Timestamp};
-    ///
-    /// let joins = Tiered::<u32>::new(&[Quota::per_hour(3)], 100).evicting();
-    /// let join = |address, n| joins.try_acquire_at(&address, 0, n, Timestamp::ZERO).is_ok();
-    /// assert!(join(0, 3));
-    /// assert!((1..10_000).all(|address| join(address, 1)));
-    /// assert!(!join(0, 1));
-    /// ```
-    #[must_use]
-    pub fn evicting(mut self) -> Self {
-        self.table.is_evicting = true;
-        self
+    pub(crate) fn of(table: KeyTable, tiers: Slab<Tier>, hasher: S, clock: C) -> Self {
+        let rule = Tiers { tiers, setters: SpinLock::new(()) };
+        Self { table, rule, hasher, clock, keys: PhantomData }
     }
 
     /// The number of tiers.
     pub fn tier_count(&self) -> usize {
-        self.table.tiers.len()
+        self.rule.tiers.len()
     }
 
     /// The quota in force in `tier`, if there is such a tier.
     pub fn quota(&self, tier: usize) -> Option<Quota> {
-        self.table.tiers.get(tier)?.quota()
+        self.rule.tiers.get(tier)?.quota()
     }
 }
 
@@ -168,14 +125,14 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     /// ```
     ///
     /// # Errors
-    /// If they are not all there, the key is banned or paused ([`Paused`](crate::Reason::Paused)), the
+    /// If they are not all there, the key is [banned](crate::Reason::Banned) or paused, the
     /// table has no room for a new key, or there is no such tier.
     #[inline]
     pub fn try_acquire<Q: Hash + ?Sized>(&self, key: &Q, tier: usize, n: u64) -> Result<(), Denied>
     where
         K: Borrow<Q>,
     {
-        self.in_tier(key, tier).try_acquire(n, &self.clock)
+        self.front(key, tier).prefetched().try_acquire(n)
     }
 
     /// [`try_acquire`](Self::try_acquire) at `now`.
@@ -193,7 +150,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.in_tier(key, tier).take(n, 0, Now::given(now)).map(drop)
+        self.front(key, tier).try_acquire_at(n, now)
     }
 
     /// One key in one tier as a [`Limit`](crate::Limit): to peek, wait, settle, reset or join a group.
@@ -210,9 +167,10 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     /// # Ok::<(), penstock::Denied>(())
     /// ```
     ///
-    /// A pause holds in every tier, and only a reset shortens it. A reset does not lift a ban. A charge,
-    /// an adopted count or a pause that finds no room is dropped; a ban says so. In a tier that does not
-    /// exist, the key has a limit of zero.
+    /// A pause is of the key, and holds in every tier. A reset fills this tier's bucket and ends a
+    /// pause, but does not lift a ban. If the table has no slot for a charge or an adopted count, the
+    /// key is refused in this tier for as long as that takes to refill. In a tier that does not exist,
+    /// the key has a limit of zero.
     #[inline]
     pub fn key<'a, Q: Hash + ?Sized>(
         &'a self,
@@ -222,13 +180,17 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        OneKey { key: self.in_tier(key, tier), clock: &self.clock }
+        self.front(key, tier).prefetched()
     }
 
-    /// Changes a tier's rate and burst for all of its keys at once, without visiting any.
+    /// Changes a tier's rate and burst for all of its keys at once.
     ///
-    /// Used permits carry over, and are paid back at the new rate. Callers take no lock, and a setter
-    /// that is suspended holds up only other setters.
+    /// Used permits carry over, and are paid back at the new rate. After a lower rate, the old one goes
+    /// on paying for what a key owes beyond the new burst, so no key is shut out for longer than the old
+    /// quota took to refill, plus one permit. For that, the call reads the whole table. Setting the quota
+    /// that is in force changes nothing.
+    ///
+    /// Callers take no lock, and a setter that is suspended holds up only other setters.
     ///
     /// ```
     /// use penstock::{Quota, Tiered};
@@ -250,7 +212,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     ///
     /// `now` should be no earlier than any grant: the time since then refills at the new rate, whatever
     /// was granted in it. Nor does this schedule a change. A call that is stamped before `now` is judged
-    /// by the new quota, less what the table's fastest rate so far refills in between.
+    /// by the new quota, less what the tier's fastest rate so far refills in between.
     ///
     /// # Errors
     /// If there is no such tier.
@@ -263,7 +225,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
         self.set_quota_from(tier, quota, Some(now))
     }
 
-    /// Refuses `key` in every tier before `until`, whatever is refunded, reset or changed.
+    /// Refuses `key` in every tier and at any cost before `until`, whatever is refunded, reset or changed.
     ///
     /// The key's debt is kept, and is paid off meanwhile. A second ban can only lengthen the first. Once
     /// a ban is over, its room can be reused, and it then no longer refuses a call with an older timestamp.
@@ -274,15 +236,15 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     ///
     /// let players = Tiered::<str>::new(&[Quota::per_second(10)], 10_000);
     /// players.ban("eve", players.now() + Duration::from_secs(600))?;
-    /// assert_eq!(players.try_acquire("eve", 0, 1).unwrap_err().reason(), Reason::Paused);
+    /// assert_eq!(players.try_acquire("eve", 0, 1).unwrap_err().reason(), Reason::Banned);
     /// players.unban("eve");
     /// assert!(players.try_acquire("eve", 0, 1).is_ok());
     /// # Ok::<(), penstock::Denied>(())
     /// ```
     ///
     /// # Errors
-    /// [`Crowded`](crate::Reason::Crowded), if other bans and pauses leave no room. Keys that owe take
-    /// none of it.
+    /// [`Crowded`](crate::Reason::Crowded), if other bans leave no room, which takes more of them than
+    /// the table's capacity. Keys that owe take none of that room.
     pub fn ban<Q: Hash + ?Sized>(&self, key: &Q, until: Timestamp) -> Result<(), Denied>
     where
         K: Borrow<Q>,
@@ -303,7 +265,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.in_tier(key, 0).ban(until, now)
+        self.front(key, 0).home.ban(until, now)
     }
 
     /// Lifts `key`'s ban, if it has one.
@@ -319,24 +281,46 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.in_tier(key, 0).unban(now);
+        self.front(key, 0).home.unban(now);
     }
 
-    #[inline]
-    fn in_tier<Q: Hash + ?Sized>(&self, key: &Q, tier: usize) -> TieredKey<'_, Self> {
-        TieredKey::new(self, hash_key(&self.hasher, key), tier)
+    #[inline(always)]
+    pub(crate) fn front<'a, Q: Hash + ?Sized>(
+        &'a self,
+        key: &Q,
+        tier: usize,
+    ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, K, C, S, Q>>, C> {
+        self.by_hash(hash_key(&self.hasher, key), tier)
+    }
+}
+
+/// The calls that need no hasher, for a table in a file too.
+impl<K: ?Sized, C: Clock, S> Tiered<K, C, S> {
+    #[inline(always)]
+    fn key_rule(&self, index: usize) -> TierRule<'_> {
+        TierRule { tiers: &self.rule.tiers, index, clock: &self.clock }
     }
 
-    fn count_owing(&self, now: Timestamp) -> usize {
-        self.words().occupancy(now)
+    #[inline(always)]
+    pub(crate) fn by_hash(
+        &self,
+        hash: KeyHash,
+        tier: usize,
+    ) -> Front<'_, KeyHome<'_, impl KeyRule>, C> {
+        self.table.key(hash, self.key_rule(tier), &self.clock)
     }
 
-    fn set_quota_from(
+    /// From `time`, or else from now.
+    pub(crate) fn set_quota_from(
         &self,
         tier: usize,
         quota: Quota,
         time: Option<Timestamp>,
     ) -> Result<(), ConfigError> {
-        self.table.setters.with(|()| self.words().set_quota(tier, quota, time))
+        let Tiers { tiers, setters } = &self.rule;
+        ConfigError::check_count("tier", tier as u64, 0, tiers.len() as u64 - 1)?;
+        let table = self.table.debts.borrow(false);
+        setters.with(|()| self.key_rule(tier).set_quota(table, &tiers[tier], quota, time));
+        Ok(())
     }
 }

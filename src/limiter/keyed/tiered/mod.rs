@@ -1,10 +1,11 @@
 //! A keyed table with several quotas, which can change while it is in use.
 
-mod holds;
-pub(super) mod key;
 mod limiter;
-mod state;
-pub(super) mod tier;
-pub(super) mod words;
+mod lowering;
+mod rule;
+mod tier;
 
 pub use limiter::Tiered;
+#[cfg(feature = "host")]
+pub(crate) use limiter::{check_tiers, debts_capacity};
+pub(crate) use tier::Tier;

@@ -8,7 +8,8 @@
 
 use core::time::Duration;
 
-use crate::rule::{Quota, Refill};
+use super::rule::SHRUNK;
+use crate::rule::{Quota, Rate, Refill};
 use crate::sync::{AtomicU64, Ordering, Versioned, fence};
 use crate::time::{Clock, Timestamp};
 
@@ -24,6 +25,14 @@ pub(crate) struct Tier {
     setting: Versioned<WORDS>,
     /// T of the latest announcement, or [`UNDECIDED`].
     change_time: AtomicU64,
+    /// The highest [`Rate`] that the tier has had. Relaxed: it is raised before a quota is announced,
+    /// and read after the setting.
+    fastest: AtomicU64,
+    /// The table's floor for the keys of this tier.
+    pub(super) floor: AtomicU64,
+    /// The rate in force and the one that pays for [shrunk](super::lowering) debts. Relaxed: they
+    /// change only while no state is flagged, and the CAS that flags a state publishes them.
+    shrinking: [AtomicU64; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -67,7 +76,36 @@ impl Tier {
             quota: Some(quota),
             not_before: Timestamp::ZERO,
         };
-        Self { setting: Versioned::new(setting.to_words()), change_time: AtomicU64::new(0) }
+        Self {
+            setting: Versioned::new(setting.to_words()),
+            change_time: AtomicU64::new(0),
+            fastest: AtomicU64::new(Rate::of(quota).0),
+            floor: AtomicU64::new(0),
+            shrinking: Default::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn fastest(&self) -> Rate {
+        Rate(self.fastest.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn note_rate(&self, rate: Rate) {
+        self.fastest.fetch_max(rate.0, Ordering::Relaxed);
+    }
+
+    /// The two rates by which the excess of `state` is shrunk, the lower first. They are equal if it
+    /// is not shrunk.
+    pub(super) fn shrinking(&self, state: u128) -> [Rate; 2] {
+        let read =
+            |word: &AtomicU64| if state & SHRUNK == 0 { 1 } else { word.load(Ordering::Relaxed) };
+        self.shrinking.each_ref().map(read).map(Rate)
+    }
+
+    pub(super) fn set_shrinking(&self, rates: [Rate; 2]) {
+        for (word, rate) in self.shrinking.iter().zip(rates) {
+            word.store(rate.0, Ordering::Relaxed);
+        }
     }
 
     /// The running total in force, unless a change is under way.
@@ -90,6 +128,7 @@ impl Tier {
 
     /// From `time`, or else from a reading of `clock`. For one setter at a time.
     pub(super) fn set(&self, quota: Quota, time: Option<Timestamp>, clock: &dyn Clock) {
+        self.note_rate(Rate::of(quota));
         let last = self.settled(clock);
         if announces(self.read().step) {
             // Its setter has died, and its time is about to be overwritten.

@@ -1,0 +1,215 @@
+//! What groups, views, queues and waits pass to the limits inside them.
+//!
+//! None of this is part of the API, and any release may change it. It is public only so that the
+//! hidden methods of [`Limit`] can name it, and so that the project's own tests can call them.
+
+use core::time::Duration;
+
+use super::Limit;
+use crate::rule::{join, split};
+use crate::sync::Change;
+pub use crate::time::SystemReading;
+use crate::time::{Timestamp, saturating_nanos};
+
+/// The time of a call, and where it came from.
+///
+/// A time that the caller gave holds for every member of a group. A time that was read from a clock
+/// holds only for the limit whose clock that was, and each other member reads its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    time: Timestamp,
+    /// `None` if the caller gave the time.
+    reading: Option<Reading>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Reading {
+    system: SystemReading,
+    /// In nanoseconds, how far a waiter that is catching up has put the time back.
+    behind: u64,
+}
+
+impl From<Timestamp> for Moment {
+    #[inline(always)]
+    fn from(time: Timestamp) -> Self {
+        Self { time, reading: None }
+    }
+}
+
+impl Moment {
+    /// Reads `limit`'s clock.
+    #[inline(always)]
+    pub fn read(limit: &(impl Limit + ?Sized)) -> Self {
+        Self::read_by(|system| limit.plumb_now(system))
+    }
+
+    #[cfg(feature = "alloc")]
+    #[inline(always)]
+    pub(crate) fn of(clock: &impl crate::time::Clock) -> Self {
+        Self::read_by(|system| clock.now_sharing(system))
+    }
+
+    #[inline(always)]
+    fn read_by(read: impl FnOnce(&mut SystemReading) -> Timestamp) -> Self {
+        let mut system = SystemReading::default();
+        let time = read(&mut system);
+        Self { time, reading: Some(Reading { system, behind: 0 }) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn time(self) -> Timestamp {
+        self.time
+    }
+
+    /// Whether this is a plain reading of the clock, for which a later one would do as well.
+    #[inline(always)]
+    pub(crate) fn is_current(self) -> bool {
+        self.reading.is_some_and(|reading| reading.behind == 0)
+    }
+
+    /// The earlier `time`, on the same clock.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(crate) fn put_back_to(self, time: Timestamp) -> Self {
+        let more = self.time.as_nanos().saturating_sub(time.as_nanos());
+        let put_back = |reading: Reading| Reading { behind: reading.behind + more, ..reading };
+        Self { time, reading: self.reading.map(put_back) }
+    }
+
+    /// The same moment for the `member` at `position` in a group, whose clock is its first member's.
+    #[inline(always)]
+    pub(crate) fn for_member(self, position: usize, member: &(impl Limit + ?Sized)) -> Self {
+        let Some(mut reading) = self.reading.filter(|_| position > 0) else { return self };
+        let now = member.plumb_now(&mut reading.system).as_nanos();
+        let time = Timestamp::from_nanos(now.saturating_sub(reading.behind));
+        Self { time, reading: Some(reading) }
+    }
+}
+
+/// A request for permits.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub(crate) n: u64,
+    /// The permits that must be left afterwards, for a [`Headroom`](crate::Headroom).
+    pub(crate) keep: u64,
+    pub(crate) moment: Moment,
+    pub(crate) patience: Patience,
+}
+
+/// What a caller does if its permits are not there yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Patience {
+    /// It takes the refusal as its answer.
+    None,
+    /// It will ask again. This time it came so many nanoseconds later than it was told to.
+    Returning(u64),
+    /// It takes a place in line if the limit keeps one, and if the place comes up within so many
+    /// nanoseconds. Otherwise it will ask again.
+    Booking(u64),
+}
+
+impl Call {
+    /// A request for `n` permits.
+    #[inline(always)]
+    pub fn new(n: u64, moment: impl Into<Moment>) -> Self {
+        Self { n, keep: 0, moment: moment.into(), patience: Patience::None }
+    }
+
+    /// The same request, if `more` permits are left after it besides those that it keeps already.
+    #[inline(always)]
+    #[must_use]
+    pub fn keeping(self, more: u64) -> Self {
+        Self { keep: self.keep.saturating_add(more), ..self }.without_booking()
+    }
+
+    /// The same request from a caller that accepts permits which are due within `max_wait`.
+    #[must_use]
+    pub fn booking(self, max_wait: Duration) -> Self {
+        Self { patience: Patience::Booking(saturating_nanos(max_wait)), ..self }
+    }
+
+    /// The permits that must be there for the request to be granted. A request for none needs none.
+    #[inline(always)]
+    pub(crate) fn need(self) -> u64 {
+        if self.n == 0 { 0 } else { self.n.saturating_add(self.keep) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn time(self) -> Timestamp {
+        self.moment.time
+    }
+
+    /// The request that a group makes of its `member` at `position`, for `n` permits.
+    #[inline(always)]
+    pub(crate) fn for_member(
+        self,
+        position: usize,
+        member: &(impl Limit + ?Sized),
+        n: u64,
+    ) -> Self {
+        Self { n, moment: self.moment.for_member(position, member), ..self }.without_booking()
+    }
+
+    /// A place in one limit's line says nothing of when other limits, or kept permits, are there.
+    #[inline(always)]
+    fn without_booking(self) -> Self {
+        match self.patience {
+            Patience::Booking(_) => Self { patience: Patience::Returning(0), ..self },
+            _ => self,
+        }
+    }
+}
+
+/// What it takes to reverse one grant. The default one reverses nothing.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    /// The address of the limit that made the grant. No other limit honours the receipt.
+    pub(crate) owner: usize,
+    /// When booked permits are due. It is zero for permits that are there at once.
+    pub(crate) due: Timestamp,
+    // What these words mean is up to each limit. Equal words mean that there is nothing to undo.
+    before: u128,
+    after: u128,
+}
+
+impl Receipt {
+    /// When the permits of a booking may be used.
+    pub fn due(&self) -> Timestamp {
+        self.due
+    }
+
+    #[inline(always)]
+    pub(crate) fn wide(Change { before, after }: Change<u128>) -> Self {
+        Self { before, after, ..Self::default() }
+    }
+
+    /// A change to one of several words, which `place` tells apart.
+    #[inline(always)]
+    pub(crate) fn placed(place: u64, Change { before, after }: Change<u64>) -> Self {
+        Self::wide(Change { before: join(place, before), after: join(place, after) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn issued_by(self, owner: usize) -> Self {
+        Self { owner, ..self }
+    }
+
+    pub(crate) fn due_no_sooner_than(self, time: Timestamp) -> Self {
+        Self { due: self.due.max(time), ..self }
+    }
+
+    /// For a booking that was made at `now`, and comes up at `due`.
+    pub(crate) fn booked(self, due: Timestamp, now: Timestamp) -> Self {
+        if due > now { self.due_no_sooner_than(due) } else { self }
+    }
+
+    pub(crate) fn into_wide(self) -> Option<Change<u128>> {
+        (self.before != self.after).then_some(Change { before: self.before, after: self.after })
+    }
+
+    pub(crate) fn into_placed(self) -> Option<(u64, Change<u64>)> {
+        let Change { before, after } = self.into_wide()?;
+        let (place, before) = split(before);
+        Some((place, Change { before, after: after as u64 }))
+    }
+}

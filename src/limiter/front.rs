@@ -1,0 +1,210 @@
+//! What every limit does around its rule: holds, requests for nothing, receipts and corrections.
+//!
+//! It is written once, over any [`Home`], so that a call means the same on every type.
+
+use core::fmt;
+use core::time::Duration;
+
+use super::hold::{Hold, Holds};
+use super::home::{Home, Now};
+use crate::denied::{Denied, Reason};
+use crate::limit::{
+    Call, Control, Feedback, Limit, Moment, Patience, Receipt, Settle, calls_by_plumbing,
+};
+use crate::rule::{Ask, Correction, Usage};
+use crate::time::{Clock, SystemReading, Timestamp};
+
+/// A home and a clock, as a limit. A public limiter makes one for each call.
+pub(crate) struct Front<'a, H, C> {
+    pub(crate) home: H,
+    pub(crate) clock: &'a C,
+}
+
+impl<'a, H: Home, C: Clock> Front<'a, H, C> {
+    /// Books a place in line. During a pause, the line starts where the pause ends.
+    pub(crate) fn reserve(self, ask: Ask, moment: Moment) -> Result<Receipt, Denied> {
+        let now = moment.time();
+        let booked = match self.home.holds().at(now) {
+            _ if ask.take == 0 => return self.plumb_take(Call::new(0, moment)),
+            None => self.home.book(ask, self.time_of(moment)),
+            Some(hold) if hold.reason == Reason::Paused && ask.accept(hold.until, now).is_ok() => {
+                let ask = Ask { max_wait: ask.max_wait - hold.time_left(now), ..ask };
+                let booked = self.home.book(ask, Now::given(hold.until));
+                booked
+                    .map(|receipt| receipt.due_no_sooner_than(hold.until))
+                    .map_err(|denied| hold.refusal(Err(denied.counted_from(now, hold.until)), now))
+            }
+            Some(hold) => self.held(hold, ask.need.max(1), now).map(|()| Receipt::default()),
+        };
+        booked.map(|receipt| receipt.issued_by(self.home.holds().owner()))
+    }
+
+    #[inline(always)]
+    fn time_of(self, moment: Moment) -> Now<'a> {
+        Now::new(moment.time(), moment.is_current().then_some(self.clock))
+    }
+
+    /// The answer to a call that needs `need` permits while `hold` is in force.
+    #[cold]
+    #[inline(never)]
+    fn held(self, hold: Hold, need: u64, now: Timestamp) -> Result<(), Denied> {
+        match need {
+            0 if hold.reason != Reason::Banned => self.home.check_zero(),
+            0 => Err(hold.refusal(Ok(()), now)),
+            _ => Err(hold.refusal(self.home.check(need, Now::given(now)), now)),
+        }
+    }
+
+    fn correct(self, n: u64, correction: fn(u64) -> Correction, moment: impl Into<Moment>) {
+        if n > 0 {
+            self.home.correct(correction(n), self.time_of(moment.into()));
+        }
+    }
+
+    fn usage_when(self, moment: Moment) -> Usage {
+        let hold = self.home.holds().at(moment.time());
+        let time_left = hold.map_or(Duration::ZERO, |hold| hold.time_left(moment.time()));
+        self.home.usage(self.time_of(moment)).with_pause(time_left)
+    }
+}
+
+impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
+    calls_by_plumbing!();
+
+    #[inline]
+    fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    #[inline(always)]
+    fn plumb_now(&self, system: &mut SystemReading) -> Timestamp {
+        self.clock.now_sharing(system)
+    }
+
+    fn waits_on(&self) -> Option<&dyn Clock> {
+        Some(self.clock)
+    }
+
+    #[inline(always)]
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+        let (home, now) = (self.home, self.time_of(call.moment));
+        if let Some(hold) = home.holds().at(call.time()) {
+            return self.held(hold, call.need(), call.time()).map(|()| Receipt::default());
+        }
+        let taken = match call.patience {
+            _ if call.n == 0 => home.check_zero().map(|()| Receipt::default()),
+            Patience::None => home.take(call.n, call.keep, now),
+            Patience::Returning(late) => home.take_late(call.n, call.keep, late, now),
+            Patience::Booking(wait) => {
+                home.book(Ask::prepaid(call.n, Duration::from_nanos(wait)), now)
+            }
+        };
+        taken.map(|receipt| receipt.issued_by(home.holds().owner()))
+    }
+
+    #[inline(always)]
+    fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+        match self.home.holds().at(call.time()) {
+            Some(hold) => self.held(hold, call.need(), call.time()),
+            None if call.n == 0 => self.home.check_zero(),
+            None => self.home.check(call.need(), self.time_of(call.moment)),
+        }
+    }
+
+    #[inline]
+    fn plumb_available(&self, moment: Moment) -> u64 {
+        match self.home.holds().at(moment.time()) {
+            Some(_) => 0,
+            None => self.home.available(self.time_of(moment)),
+        }
+    }
+
+    fn plumb_undo(&self, receipt: Receipt) -> bool {
+        receipt.owner == self.home.holds().owner() && self.home.undo(receipt)
+    }
+}
+
+impl<H: Home, C: Clock> Settle for Front<'_, H, C> {
+    fn charge(&self, n: u64) {
+        self.correct(n, Correction::Charge, Moment::read(self));
+    }
+
+    fn charge_at(&self, n: u64, now: Timestamp) {
+        self.correct(n, Correction::Charge, now);
+    }
+
+    fn refund_at(&self, n: u64, now: Timestamp) {
+        self.correct(n, Correction::Refund, now);
+    }
+}
+
+impl<H: Home, C: Clock> Feedback for Front<'_, H, C> {
+    fn adopt_used(&self, used: u64) {
+        self.correct(used, Correction::Adopt, Moment::read(self));
+    }
+
+    fn adopt_used_at(&self, used: u64, now: Timestamp) {
+        self.correct(used, Correction::Adopt, now);
+    }
+
+    fn pause_until(&self, until: Timestamp) {
+        self.home.holds().pause_until(until);
+    }
+
+    fn end_pause(&self) {
+        self.home.holds().end_pause();
+    }
+}
+
+impl<H: Home, C: Clock> Control for Front<'_, H, C> {
+    fn usage(&self) -> Usage {
+        self.usage_when(Moment::read(self))
+    }
+
+    fn usage_at(&self, now: Timestamp) -> Usage {
+        self.usage_when(now.into())
+    }
+
+    fn reset_at(&self, now: Timestamp) {
+        self.home.correct(Correction::Reset, Now::given(now));
+        self.end_pause();
+    }
+}
+
+impl<H: Copy, C> Clone for Front<'_, H, C> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<H: Copy, C> Copy for Front<'_, H, C> {}
+
+/// Users meet a front only as one key of a table. Its fingerprint would help to guess the seed.
+impl<H, C> fmt::Debug for Front<'_, H, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Key").finish_non_exhaustive()
+    }
+}
+
+/// Makes a type that has a `home()` and a `clock` field a `Limit`, with the other traits named.
+macro_rules! limit_by_front {
+    ($limiter:ident: $($trait:ident),*) => {
+        impl<C: $crate::Clock> $limiter<C> {
+            #[inline(always)]
+            fn front(&self) -> $crate::limiter::Front<'_, impl $crate::limiter::Home, C> {
+                $crate::limiter::Front { home: self.home(), clock: &self.clock }
+            }
+        }
+
+        impl<C: $crate::Clock> $crate::Limit for $limiter<C> {
+            $crate::limit::use_clock!();
+            $crate::limit::calls_by_plumbing!();
+            $crate::limit::forward_trait!(Limit, |this| this.front());
+        }
+
+        $(impl<C: $crate::Clock> $crate::$trait for $limiter<C> {
+            $crate::limit::forward_trait!($trait, |this| this.front());
+        })*
+    };
+}
+pub(crate) use limit_by_front;

@@ -1,0 +1,246 @@
+//! The holds of a table's keys: for a key, a time before which it gets nothing.
+//!
+//! They have a table of their own, so a flood of new keys cannot take their room, and no refund or
+//! change of quota reaches them. It has four slots for each key of capacity, so that every key can be
+//! both banned and paused. It starts as untouched zeros, which take no memory until a key is held.
+//!
+//! | bits of a state | hold |
+//! | --- | --- |
+//! | 62 and 63 | the [`Kind`] |
+//! | 0 to 61 | when the hold ends, which is at most [`NEVER`] |
+//!
+//! Most calls never look at that table. One word tells when the last hold of any key ends. While
+//! that lies ahead, a call reads one more word, which tells the same of the few keys that share it.
+
+use super::table::{
+    Entry, Eviction, Hint, KeyHash, LinePair, Shape, Table, TableWords, scale, spread,
+};
+use crate::config_error::ConfigError;
+use crate::denied::{Denied, Reason};
+use crate::limiter::hold::{NEVER, wake_waiters};
+use crate::limiter::{Hold, Now};
+use crate::slab::Slab;
+use crate::sync::{AtomicU64, Change, Ordering};
+use crate::time::Timestamp;
+
+const KIND_SHIFT: u32 = 62;
+
+/// Where there is no room, a hold of a lower kind gives way to one of a higher.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// The debt of a key that was charged while the table had no slot for it. It holds for one tag.
+    Charge(u64),
+    Pause,
+    Ban,
+}
+
+impl Kind {
+    fn state(self, end: Timestamp) -> u64 {
+        let rank = match self {
+            Self::Charge(_) => 0,
+            Self::Pause => 1,
+            Self::Ban => 2,
+        };
+        rank << KIND_SHIFT | end.min(NEVER).as_nanos()
+    }
+
+    /// The hash under which the key with `identity` has its hold of this kind.
+    fn hash(self, identity: u64) -> KeyHash {
+        let salt = match self {
+            Self::Ban => 0,
+            Self::Pause => 1,
+            Self::Charge(tag) => 2 + tag,
+        };
+        KeyHash::new(spread(identity ^ salt))
+    }
+}
+
+/// Keys are named by an *identity*, which is a well-spread hash that is the same in every tier.
+///
+/// Every access to the summary and the filter is Relaxed. Whatever tells a thread that a hold has
+/// been placed also orders these words before that thread's next call.
+pub(crate) struct HoldTable {
+    /// When the last hold ends, and how many holds were lost for want of room.
+    pub(crate) summary: Slab<[AtomicU64; 2]>,
+    /// For the keys whose identities fall on each word, when the last of their holds ends.
+    pub(crate) filter: Slab<AtomicU64>,
+    pub(crate) words: TableWords,
+}
+
+impl HoldTable {
+    /// The words of the filter, and the pairs of the table, for `capacity` keys.
+    pub(crate) const fn sizes_for(capacity: usize) -> (usize, usize) {
+        (capacity.div_ceil(2), LinePair::count_for(2 * capacity))
+    }
+
+    pub(super) fn new(capacity: usize) -> Result<Self, ConfigError> {
+        let ((filter, pairs), name) = (Self::sizes_for(capacity), "capacity");
+        let words =
+            TableWords { header: Slab::zeroed(name, 1)?, pairs: Slab::zeroed(name, pairs)? };
+        Ok(Self { summary: Slab::zeroed(name, 1)?, filter: Slab::zeroed(name, filter)?, words })
+    }
+
+    /// Whether any key can be held at `now`.
+    #[inline(always)]
+    pub(super) fn any_at(&self, now: Timestamp) -> bool {
+        self.summary.first().is_some_and(|[end, _]| now.as_nanos() < end.load(Ordering::Relaxed))
+    }
+
+    /// Whether the key with `identity` can be held at `now`.
+    #[inline(always)]
+    pub(super) fn may_hold(&self, identity: u64, now: Timestamp) -> bool {
+        now.as_nanos() < self.filter_word(identity).load(Ordering::Relaxed)
+    }
+
+    /// The key's weightiest hold at `now`, lasting until the last of them ends.
+    #[inline(never)]
+    pub(super) fn look_up(&self, identity: u64, tag: u64, now: Timestamp) -> Option<Hold> {
+        [
+            (Kind::Ban, Reason::Banned),
+            (Kind::Pause, Reason::Paused),
+            (Kind::Charge(tag), Reason::Exhausted),
+        ]
+        .into_iter()
+        .map(|(kind, reason)| Hold { reason, until: self.end(identity, kind) })
+        .filter(|hold| now < hold.until)
+        .reduce(|first, next| Hold { until: first.until.max(next.until), ..first })
+    }
+
+    /// When the key's hold of this kind ends. It is zero if there is none.
+    pub(super) fn end(&self, identity: u64, kind: Kind) -> Timestamp {
+        end_in(self.table().get(self.key(kind.hash(identity)), self.room_for(0, NEVER)))
+    }
+
+    pub(super) fn lost(&self) -> u64 {
+        self.summary[0][1].load(Ordering::Relaxed)
+    }
+
+    /// Gives the key's hold the end that `step` makes of its present one.
+    ///
+    /// Holds that are over at `reached`, a time that has surely come, give up their room. If there
+    /// are none, the charge or the pause that ends soonest gives way, and that may be this one. It
+    /// counts as lost unless it is over at `likely_now`.
+    pub(super) fn place(
+        &self,
+        identity: u64,
+        kind: Kind,
+        [reached, likely_now]: [Timestamp; 2],
+        step: impl Fn(Timestamp) -> Timestamp,
+    ) -> Result<(), Denied> {
+        let room = self.room_for(kind.state(step(Timestamp::ZERO)), likely_now);
+        let placed = self.write(kind.hash(identity), room, reached, |end| kind.state(step(end)));
+        match placed {
+            Ok(end) => self.publish(self.filter_word(identity), end),
+            Err(_) if !matches!(kind, Kind::Ban) => room.forgot(room.newcomer.into()),
+            Err(_) => {}
+        }
+        placed.map(drop)
+    }
+
+    /// Ends the key's hold at `time`, if it would last longer.
+    pub(super) fn lift(&self, identity: u64, kind: Kind, time: Timestamp) {
+        let lifted =
+            |state: u128| Some(state.min(kind.state(time).into())).filter(|&it| it != state);
+        if self.may_hold(identity, time)
+            && self.table().modify(self.key(kind.hash(identity)), lifted)
+        {
+            wake_waiters();
+        }
+    }
+
+    /// Copies in the bans and pauses of version 1 of a table's file. Doing so twice does no harm.
+    #[cfg(feature = "host")]
+    pub(crate) fn adopt(&self, old: &TableWords) {
+        for (hash, state) in old.borrow(false).entries().map(crate::rule::split) {
+            let kind = if state >> 63 == 0 { Kind::Ban } else { Kind::Pause };
+            let until = Timestamp::from_nanos(state << 1 >> 1);
+            let (hash, room) = (KeyHash::new(hash << 1), self.room_for(kind.state(until), NEVER));
+            let _ = self.write(hash, room, Timestamp::ZERO, |end| kind.state(end.max(until)));
+        }
+        // An entry does not tell its key's identity, so every key has to look until the last is over.
+        let last = self.table().entries().map(end_of).max().unwrap_or_default();
+        self.filter.iter().for_each(|word| self.publish(word, last));
+    }
+
+    fn write(
+        &self,
+        hash: KeyHash,
+        room: Room<'_>,
+        reached: Timestamp,
+        step: impl Fn(Timestamp) -> u64,
+    ) -> Result<Timestamp, Denied> {
+        let step = |entry| {
+            let before = if let Entry::Present(state) = entry { state } else { 0 };
+            Ok(Change { before, after: step(end_in(entry)).into() })
+        };
+        let written =
+            self.table().update(self.key(hash), Hint::None, room, Now::given(reached), step);
+        written.map(|change| end_of(change.after))
+    }
+
+    fn publish(&self, filter_word: &AtomicU64, end: Timestamp) {
+        for word in [filter_word, &self.summary[0][0]] {
+            word.fetch_max(end.as_nanos(), Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn filter_word(&self, identity: u64) -> &AtomicU64 {
+        &self.filter[scale(identity << 1, self.filter.len())]
+    }
+
+    fn table(&self) -> Table<'_> {
+        self.words.borrow(true)
+    }
+
+    fn key(&self, hash: KeyHash) -> super::table::Key<'_> {
+        self.table().key(hash, Shape::untagged(u64::BITS))
+    }
+
+    fn room_for(&self, newcomer: u64, likely_now: Timestamp) -> Room<'_> {
+        Room { newcomer, likely_now, lost: &self.summary[0][1] }
+    }
+}
+
+fn end_of(entry: u128) -> Timestamp {
+    Timestamp::from_nanos(entry as u64 % (1 << KIND_SHIFT))
+}
+
+fn end_in(entry: Entry) -> Timestamp {
+    if let Entry::Present(state) = entry { end_of(state) } else { Timestamp::ZERO }
+}
+
+/// Which holds give way to a new one. Nothing stands in for them afterwards, so the floor only
+/// ranks them.
+#[derive(Clone, Copy)]
+struct Room<'a> {
+    /// The state of the new hold.
+    newcomer: u64,
+    likely_now: Timestamp,
+    lost: &'a AtomicU64,
+}
+
+impl Eviction for Room<'_> {
+    fn floor_of(self, entry: u128) -> u64 {
+        end_of(entry).as_nanos()
+    }
+
+    fn floor_at(self, time: Timestamp) -> u64 {
+        time.min(Timestamp::HORIZON).as_nanos()
+    }
+
+    fn idle_time(self, entry: u128) -> Timestamp {
+        end_of(entry)
+    }
+
+    fn debt(self, entry: u128, _: Timestamp) -> Option<u128> {
+        let gives_way = (entry as u64) < self.newcomer.min(Kind::Ban.state(Timestamp::ZERO));
+        gives_way.then_some((entry as u64).into())
+    }
+
+    fn forgot(self, entry: u128) {
+        if end_of(entry) > self.likely_now {
+            self.lost.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
