@@ -12,8 +12,8 @@ mod server;
 use std::env;
 use std::time::Duration;
 
-use penstock::redis::{AsyncRedisLimiter, Options, RedisLimiter, Rule};
-use penstock::{Quota, Timestamp, Window};
+use penstock::redis::{AsyncRedisLimiter, Options, RedisLimiter};
+use penstock::{Quota, Rule, Timestamp, Window};
 use remote::{Contender, FLEET_BATCH, LIFETIME, compare, fleet_quota, repeated, roomy};
 use server::Server;
 

@@ -70,7 +70,7 @@ assert_impl!([Send + Sync + Clone + Debug + 'static]:
 );
 #[cfg(feature = "redis")]
 assert_impl!([Send + Sync + Debug + 'static]:
-    penstock::redis::Options, penstock::redis::Rule, penstock::redis::Health,
+    penstock::redis::Options, penstock::redis::Health,
 );
 #[cfg(feature = "postgres")]
 assert_impl!([Send + Sync + Clone + Debug + 'static]:

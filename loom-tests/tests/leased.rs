@@ -147,6 +147,10 @@ impl Source for Scripted {
         self.clock.advance(1);
         Ok(self.replies.lock().unwrap().next().unwrap_or(Draw::Refused(nanos(1_000))))
     }
+
+    fn paused_for(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// A running supplier of batches of two permits, which refill in 20 ns. It has drawn once.

@@ -28,7 +28,7 @@ pub use gate::Gate;
 #[cfg(feature = "alloc")]
 pub use keyed::{Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, Tiered, Verdict};
 pub use meter::{Meter, MeterState};
-#[cfg(any(feature = "host", feature = "postgres", feature = "zookeeper"))]
+#[cfg(feature = "host")]
 pub(crate) use pause::Pause;
 pub(crate) use protocol::Protocol;
 pub use reservation::Reservation;

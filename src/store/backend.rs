@@ -50,8 +50,9 @@ pub(super) trait Store: Any + Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Request {
     /// Takes `n` permits, from 1 to the rule's limit, that are due within `max_wait`. That is zero
-    /// for a window, and at most 10 years.
-    Take { n: u64, max_wait: Duration, with_usage: bool },
+    /// for a window, and at most 10 years. Without `waits_out_pause`, a paused key refuses even if
+    /// its pause ends within `max_wait`.
+    Take { n: u64, max_wait: Duration, waits_out_pause: bool, with_usage: bool },
     /// Changes nothing.
     Usage,
     /// Forgets the key, and so ends its pause.
@@ -60,12 +61,22 @@ pub(super) enum Request {
     Refund { n: u64 },
     /// Grants nothing before `until`, which is at most the horizon. It never shortens a pause.
     Pause { until: Timestamp },
+    /// Ends the pause, and leaves the count as it is.
+    EndPause,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reply {
     /// For `Take`, the delay until the permits are due, or the refusal. Otherwise a delay of zero.
     pub(super) verdict: Result<Duration, Denied>,
-    /// The key's usage after the request. Only `Usage`, and `Take` with `with_usage`, need it.
+    /// The key's usage after the request. A `Take` without `with_usage` may lack it, unless the
+    /// key is paused.
     pub(super) usage: Option<Usage>,
+}
+
+impl Reply {
+    /// How much longer the key is paused.
+    pub(super) fn paused_for(&self) -> Duration {
+        self.usage.map_or(Duration::ZERO, |usage| usage.paused_for())
+    }
 }

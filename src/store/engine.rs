@@ -9,6 +9,7 @@ use super::backend::{Answer, Reply, Request, Settings, Store};
 use super::error::Error;
 use super::fork::PerProcess;
 use super::health::{Health, Monitor};
+use super::lease::Leases;
 use super::options::{OnFailure, Options};
 use crate::config_error::ConfigError;
 use crate::denied::Denied;
@@ -33,11 +34,16 @@ pub(crate) struct Engine {
 struct Client {
     store: Box<dyn Store>,
     monitor: Monitor,
+    leases: Leases,
 }
 
 impl Client {
     fn new<S: Store>(settings: &Settings) -> Result<Self, Error> {
-        Ok(Self { store: Box::new(S::new(settings)?), monitor: Monitor::default() })
+        Ok(Self {
+            store: Box::new(S::new(settings)?),
+            monitor: Monitor::default(),
+            leases: Leases::default(),
+        })
     }
 }
 
@@ -100,7 +106,7 @@ impl Engine {
     }
 
     pub(super) async fn reset(&self, key: &str) -> Result<(), Error> {
-        self.run(key, Request::Reset).await.map(drop)
+        self.lift_pause(key, Request::Reset).await
     }
 
     pub(super) async fn refund(&self, key: &str, n: u64) -> Result<(), Error> {
@@ -111,7 +117,24 @@ impl Engine {
     }
 
     pub(super) async fn pause_until(&self, key: &str, until: Timestamp) -> Result<(), Error> {
-        self.run(key, Request::Pause { until: until.min(Timestamp::HORIZON) }).await.map(drop)
+        let reply = self.run(key, Request::Pause { until: until.min(Timestamp::HORIZON) }).await?;
+        self.leases()?.pause(key, reply.paused_for());
+        Ok(())
+    }
+
+    pub(super) async fn end_pause(&self, key: &str) -> Result<(), Error> {
+        self.lift_pause(key, Request::EndPause).await
+    }
+
+    /// Runs a `request` that leaves `key` without a pause, and tells this process's leases.
+    async fn lift_pause(&self, key: &str, request: Request) -> Result<(), Error> {
+        self.run(key, request).await?;
+        self.leases()?.end_pause(key);
+        Ok(())
+    }
+
+    pub(super) fn leases(&self) -> Result<&Leases, Error> {
+        Ok(&self.client()?.leases)
     }
 
     pub(super) fn health(&self) -> Health {
@@ -151,7 +174,8 @@ impl Engine {
             0 => Ok(Duration::ZERO),
             _ if n > self.rule().limit() => Err(Denied::TOO_LARGE),
             _ => {
-                let request = Request::Take { n, max_wait: max_wait.min(LONGEST_WAIT), with_usage };
+                let max_wait = max_wait.min(LONGEST_WAIT);
+                let request = Request::Take { n, max_wait, waits_out_pause: true, with_usage };
                 match (self.run(key, request).await, &self.fallback) {
                     (Err(error), Some(fallback)) if error.is_outage() => {
                         fallback.reserve(key, n, max_wait).map(|booking| booking.delay())
@@ -184,7 +208,11 @@ impl Engine {
 
     fn start_call(&self) -> Result<(&Client, Instant), Error> {
         let deadline = Instant::now() + self.settings.options.timeout;
-        Ok((self.client.get_or_make(|| (self.new_client)(&self.settings))?, deadline))
+        Ok((self.client()?, deadline))
+    }
+
+    fn client(&self) -> Result<&Client, Error> {
+        self.client.get_or_make(|| (self.new_client)(&self.settings))
     }
 }
 

@@ -122,7 +122,7 @@ macro_rules! calls {
         ///
         /// Bookings from all machines come due in arrival order, so with a small burst this is a
         /// shared leaky bucket whose backlog is at most `max_wait`, or 10 years. A booking cannot be
-        /// cancelled.
+        /// cancelled. One that is made during a pause is due no earlier than the pause's end.
         ///
         /// # Errors
         /// If the wait would be longer, the rule is not a token bucket, or there is no verdict.
@@ -165,17 +165,27 @@ macro_rules! calls {
             $finish!(self.0.refund(key, n))
         }
 
-        /// Grants nothing to `key` before `until`, a Unix time on the server's clock. A later call
-        /// cannot shorten the pause, and [`reset`](Self::reset) ends it.
+        /// Grants nothing to `key` before `until`, a Unix time on the server's clock.
         ///
-        /// A token bucket keeps a pause as debt: it refuses as `Exhausted`, and resumes with one
-        /// permit. Bookings and leased permits that are already given out stay good, and a failure
-        /// policy knows of no pause.
+        /// The count is untouched. No refund, new rule or later call shortens the pause:
+        /// [`end_pause`](Self::end_pause) or [`reset`](Self::reset) ends it. Bookings that are
+        /// already given out stay good, and a failure policy knows of no pause.
         ///
         /// # Errors
         /// If the server does not answer, under any policy.
         pub $($async)? fn pause_until(&self, key: &str, until: Timestamp) -> Result<(), Error> {
             $finish!(self.0.pause_until(key, until))
+        }
+
+        /// Ends the pause of `key`, if it has one, and leaves its count as it is.
+        ///
+        /// Bookings that were made for after the pause keep their times, and later calls come after
+        /// them.
+        ///
+        /// # Errors
+        /// If the server does not answer, under any policy.
+        pub $($async)? fn end_pause(&self, key: &str) -> Result<(), Error> {
+            $finish!(self.0.end_pause(key))
         }
 
         /// The rule that this limiter applies to each key.

@@ -231,20 +231,35 @@ fn used_permits_carry_over_to_another_rate() {
 }
 
 #[test]
-fn a_key_refills_at_the_old_rate_until_its_first_grant_at_a_slower_one() {
+fn a_key_refills_at_the_rate_of_its_latest_caller() {
     let stage = Stage::new();
     let slow = stage.limiter(Quota::per_second(1).with_burst(10));
     let fast = stage.limiter(Quota::per_second(100).with_burst(10));
     assert_eq!(stage.flood(&fast, 0, 20), 10);
-    // The old rate has refilled the key, and it has expired. That happens once.
-    let floods = [101_000, 202_000, 1_100_999, 1_101_000].map(|at| stage.flood(&slow, at, 20));
-    assert_eq!(floods, [10, 0, 0, 1]);
+    let floods = [0, 101_000, 999_999, 1_000_002].map(|at| stage.flood(&slow, at, 20));
+    assert_eq!(floods, [0, 0, 0, 1]);
 
-    // A grant before then carries the debt over, and the key lasts until that is paid.
     stage.clear();
     assert_eq!(stage.flood(&fast, 0, 5), 5);
     assert_eq!(stage.flood(&slow, 0, 1), 1);
     assert_eq!(stage.flood(&slow, 1_000_001, 20), 5);
+}
+
+#[test]
+fn the_excess_over_a_lower_quota_is_counted_refilled_and_refunded() {
+    let stage = Stage::new();
+    let [high, low, lowest] = [10_000, 100, 10].map(|rate| stage.limiter(Quota::per_minute(rate)));
+    let wider = stage.limiter(Quota::per_minute(100).with_burst(200));
+    let wait_millis = |node: &RedisLimiter, n| wait(node.try_acquire("k", n)) / 1_000;
+    high.try_acquire("k", 10_000).unwrap();
+    let waits = [&low, &lowest, &low, &wider, &high].map(|node| wait_millis(node, 1));
+    assert_eq!(waits, [60_000, 65_940, 60_000, 59_400, 6]);
+    stage.set(30 * SECOND + 10);
+    assert_eq!((wait_millis(&low, 1), low.usage("k").unwrap().used()), (29_999, 5_000));
+    low.refund("k", 1_000).unwrap();
+    assert_eq!((wait_millis(&low, 1), low.usage("k").unwrap().used()), (23_999, 4_000));
+    low.refund("k", 3_950).unwrap();
+    assert_eq!(stage.flood(&low, 30 * SECOND + 10, 60), 50);
 }
 
 #[test]
@@ -253,27 +268,34 @@ fn a_node_with_a_tiny_quota_does_not_block_the_key() {
     let (huge, tiny) = (Quota::per_second(1_000_000_000_000), no_refill(1));
     let (old, new) = (stage.limiter(huge), stage.limiter(tiny));
     old.try_acquire("k", huge.burst()).unwrap();
-    let told = wait(new.reserve("k", 1, Duration::MAX));
-    assert!(told <= SECOND + 1);
+    assert_eq!(wait(new.try_acquire("k", 1)), 3_601 * SECOND);
     assert_eq!(kind(old.try_acquire("k", 1)), ErrorKind::Limited);
-    assert_eq!(stage.flood(&new, told, 3), 1);
+    new.try_acquire("k", 1).unwrap_err();
+    stage.set(SECOND + 10);
+    old.try_acquire("k", huge.burst() - 10).unwrap();
 }
 
 #[test]
-fn nodes_that_disagree_stay_within_the_larger_rate_and_burst() {
+fn nodes_that_disagree_and_pause_stay_within_the_larger_rate_and_burst() {
     type Call = (usize, u64, u64, u64);
     let stage = Stage::new();
     let quota = (1..200u64, 1..12u64).prop_map(|(r, b)| Quota::per_second(r).with_burst(b));
     let often_zero = |most: u64| prop_oneof![2 => Just(0), 1 => 0..most];
-    let calls = vec((0..2usize, often_zero(60_000), 1..4u64, often_zero(3 * SECOND)), 40);
+    let calls = vec((0..12usize, often_zero(60_000), 1..4u64, often_zero(3 * SECOND)), 40);
     let check = |(a, b, calls): (Quota, Quota, Vec<Call>)| {
         stage.clear();
         let nodes = [stage.limiter(a), stage.limiter(b)];
         let (mut now, mut grants) = (0, Vec::new());
-        for (node, gap, n, max_wait) in calls {
+        for (call, gap, n, max_wait) in calls {
             now += gap;
             stage.set(now);
-            match nodes[node].reserve("k", n, Duration::from_micros(max_wait)) {
+            let node = &nodes[call % 2];
+            match call {
+                0 | 1 => node.pause_until("k", moment(now + max_wait / 2)).unwrap(),
+                2 => node.end_pause("k").unwrap(),
+                _ => {}
+            }
+            match node.reserve("k", n, Duration::from_micros(max_wait)) {
                 Ok(delay) => grants.push((now + delay.as_micros() as u64, n)),
                 Err(error) => prop_assert_eq!(error.kind(), ErrorKind::Limited),
             }

@@ -1,6 +1,7 @@
 use std::time::Instant;
 
-use penstock::redis::{ErrorKind, Options, Rule};
+use penstock::Rule;
+use penstock::redis::{ErrorKind, Options};
 
 use crate::support::*;
 

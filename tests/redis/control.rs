@@ -1,10 +1,10 @@
-//! `usage`, `reset`, `refund` and `pause_until`.
+//! `usage`, `reset`, `refund`, `pause_until` and `end_pause`.
 
 use std::time::Duration;
 
-use penstock::redis::{ErrorKind, OnFailure, Rule};
+use penstock::redis::{ErrorKind, OnFailure};
 use penstock::{
-    Control, Feedback, FixedWindow, Limit, Quota, Reason, Settle, Timestamp, TokenBucket,
+    Control, Feedback, FixedWindow, Limit, Quota, Reason, Rule, Settle, Timestamp, TokenBucket,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -51,6 +51,7 @@ fn each_call_works_on_each_rule_and_under_no_policy(mode: Mode) {
         limiter.reset("k"),
         limiter.refund("k", 1),
         limiter.pause_until("k", moment(0)),
+        limiter.end_pause("k"),
     ] {
         assert_eq!(kind(outcome), ErrorKind::Unavailable);
     }
@@ -58,27 +59,21 @@ fn each_call_works_on_each_rule_and_under_no_policy(mode: Mode) {
 }
 
 #[test]
-fn a_pause_ends_on_the_microsecond_and_only_a_reset_shortens_it() {
+fn a_pause_ends_on_the_microsecond_and_no_later_pause_or_refund_shortens_it() {
     let stage = Stage::new();
-    // A bucket resumes with one permit. A window goes on with its count.
-    for (rule, after) in each_rule(5, HOUR).into_iter().zip([1, 3, 3, 3]) {
+    for rule in each_rule(5, HOUR) {
         stage.clear();
         let limiter = stage.limiter(rule);
         limiter.try_acquire("k", 2).unwrap();
         for until in [SECOND, 3 * SECOND, 2 * SECOND] {
             limiter.pause_until("k", moment(until)).unwrap();
         }
-        if after == 1 {
-            limiter.try_acquire("k", 1).unwrap_err();
-        } else {
-            let denied = limiter.try_acquire("k", 1).unwrap_err().denied().unwrap();
-            assert_eq!(denied.reason(), Reason::Paused);
-            let usage = limiter.usage("k").unwrap();
-            assert_eq!((usage.used(), usage.paused_for()), (2, millis(3_000)));
-            assert_eq!(wait(limiter.try_acquire("k", 4)), HOUR);
-        }
-        assert_eq!(wait(limiter.try_acquire("k", 1)), 3 * SECOND);
-        assert_eq!([3 * SECOND - 1, 3 * SECOND].map(|at| stage.flood(&limiter, at, 9)), [0, after]);
+        let denied = limiter.try_acquire("k", 1).unwrap_err().denied().unwrap();
+        assert_eq!((denied.reason(), denied.retry_after()), (Reason::Paused, Some(millis(3_000))));
+        let usage = limiter.usage("k").unwrap();
+        assert_eq!((usage.used(), usage.paused_for()), (2, millis(3_000)));
+        assert!(wait(limiter.try_acquire("k", 4)) >= HOUR / 5, "the count refuses for longer");
+        assert_eq!([3 * SECOND - 1, 3 * SECOND].map(|at| stage.flood(&limiter, at, 9)), [0, 3]);
 
         limiter.pause_until("k", moment(9 * HOUR)).unwrap();
         limiter.refund("k", u64::MAX).unwrap();
@@ -86,6 +81,21 @@ fn a_pause_ends_on_the_microsecond_and_only_a_reset_shortens_it() {
         assert_eq!(limiter.usage("k").unwrap().remaining(), 0);
         limiter.reset("k").unwrap();
         assert_eq!(stage.flood(&limiter, 9 * HOUR - 1, 9), 5);
+    }
+}
+
+#[test]
+fn a_key_whose_pause_was_ended_expires_with_its_count() {
+    let stage = Stage::new();
+    for (rule, n) in each_rule(5, SECOND).into_iter().flat_map(|rule| [(rule, 0), (rule, 2)]) {
+        stage.clear();
+        let limiter = stage.limiter(rule);
+        limiter.try_acquire("k", n).unwrap();
+        limiter.pause_until("k", moment(HOUR)).unwrap();
+        limiter.end_pause("k").unwrap();
+        assert_eq!(limiter.usage("k").unwrap().remaining(), 5 - n);
+        stage.set(3 * SECOND);
+        assert_eq!(stage.server.run::<Vec<String>>("KEYS penstock:*"), [""; 0], "{rule:?}");
     }
 }
 
@@ -117,10 +127,10 @@ fn a_slower_node_that_refunds_or_pauses_does_not_block_the_key() {
     let (huge, tiny) = (Quota::per_second(1_000_000_000_000), no_refill(1));
     let (old, new) = (stage.limiter(huge), stage.limiter(tiny));
     old.try_acquire("k", huge.burst()).unwrap();
-    assert!(new.usage("k").unwrap().reset_after() <= millis(1_001));
+    assert!(new.usage("k").unwrap().reset_after() <= millis(3_601_000));
     new.refund("k", 1).unwrap();
     new.pause_until("k", moment(1)).unwrap();
-    assert_eq!(stage.flood(&new, HOUR + 2 * SECOND, 3), 1);
+    assert_eq!(stage.flood(&new, HOUR + SECOND, 3), 1);
 }
 
 #[test]
@@ -256,6 +266,7 @@ fn a_server_that_is_out_of_memory_can_be_read_and_reset() {
     let history = limiter.history("k").unwrap();
     assert_eq!(history.iter().map(|window| window.granted()).collect::<Vec<_>>(), [2]);
     assert_eq!(limiter.usage("k").unwrap().used(), 2);
+    limiter.end_pause("k").unwrap();
     limiter.reset("k").unwrap();
     assert_eq!(limiter.history("k").unwrap(), []);
 }

@@ -1,8 +1,8 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use penstock::redis::{Error, ErrorKind, OnFailure, Options, RedisLimiter, Rule};
-use penstock::{Quota, Timestamp, Window};
+use penstock::redis::{Error, ErrorKind, OnFailure, Options, RedisLimiter};
+use penstock::{Quota, Rule, Timestamp, Window};
 
 use crate::support::*;
 

@@ -1,18 +1,20 @@
 use std::time::Duration;
 
 use penstock::Quota;
-use penstock::redis::{ErrorKind, OnFailure, RedisLimiter, Rule};
+use penstock::Rule;
+use penstock::redis::{ErrorKind, OnFailure, RedisLimiter};
 use redis::{Commands, cmd};
 
 use crate::support::*;
 
 const VERSION_1: &str = include_str!("../data/redis-v1.txt");
+const VERSION_2: &str = include_str!("../data/redis-v2.txt");
 const KEY: &str = "user:{7}";
 
 /// Each key, its expiry and its records.
-fn fixture() -> impl Iterator<Item = (&'static str, u64, Vec<Vec<u8>>)> {
+fn fixture(text: &'static str) -> impl Iterator<Item = (&'static str, u64, Vec<Vec<u8>>)> {
     let byte = |hex: &[u8]| u8::from_str_radix(str::from_utf8(hex).unwrap(), 16).unwrap();
-    VERSION_1.lines().filter(|line| !line.starts_with('#')).map(move |line| {
+    text.lines().filter(|line| !line.starts_with('#')).map(move |line| {
         let mut words = line.split(' ');
         let (key, expiry) = (words.next().unwrap(), words.next().unwrap().parse().unwrap());
         (key, expiry, words.map(|hex| hex.as_bytes().chunks(2).map(byte).collect()).collect())
@@ -35,15 +37,48 @@ fn each_rule() -> [(&'static str, Rule); 3] {
     [("bucket", no_refill(1).into()), ("fixed", fixed), ("sliding", sliding)]
 }
 
-#[test]
-fn state_from_version_1_opens() {
+/// A server that holds the keys of a fixture.
+fn holding(text: &'static str) -> Stage {
     let stage = Stage::new();
     let mut admin = stage.server.connection();
-    for (key, expiry, records) in fixture() {
+    for (key, expiry, records) in fixture(text) {
         let write = if key.contains(":bucket:") { "SET" } else { "RPUSH" };
         cmd(write).arg(key).arg(records).exec(&mut admin).unwrap();
         cmd("PEXPIREAT").arg(key).arg(expiry).exec(&mut admin).unwrap();
     }
+    stage
+}
+
+#[test]
+fn pauses_from_version_1_hold() {
+    let stage = holding(include_str!("../data/redis-v1-paused.txt"));
+    let limiters = fixture_limiters(&stage);
+    assert_eq!(limiters.each_ref().map(|it| wait(it.try_acquire(KEY, 1))), [5 * SECOND; 3]);
+    stage.set(5 * SECOND);
+    // Version 1 kept a bucket's pause as debt, which leaves one permit at its end.
+    assert_eq!(limiters.each_ref().map(|it| it.usage(KEY).unwrap().remaining()), [1, 3, 3]);
+}
+
+#[test]
+fn a_buckets_long_record_is_written_and_read() {
+    let lowered = |stage: &Stage| stage.limiter_with("my api", Quota::per_second(1), patient());
+    let stage = Stage::new();
+    stage.limiter_with("my api", Quota::per_second(4), patient()).try_acquire(KEY, 4).unwrap();
+    lowered(&stage).pause_until(KEY, moment(5 * SECOND)).unwrap();
+    lowered(&stage).reserve(KEY, 1, Duration::MAX).unwrap();
+    let (key, expiry, records) = fixture(VERSION_2).next().unwrap();
+    let mut admin = stage.server.connection();
+    let written = (vec![admin.get::<_, Vec<u8>>(key).unwrap()], admin.pexpire_time(key).unwrap());
+    assert_eq!(written, (records, expiry));
+
+    let stage = holding(VERSION_2);
+    let usage = lowered(&stage).usage(KEY).unwrap();
+    assert_eq!((usage.used(), usage.paused_for()), (5, millis(5_000)));
+}
+
+#[test]
+fn state_from_version_1_opens() {
+    let stage = holding(VERSION_1);
     let [bucket, fixed, sliding] = fixture_limiters(&stage);
     assert_eq!(wait(bucket.try_acquire(KEY, 1)), 666_667);
     stage.set(12 * SECOND);
@@ -55,11 +90,11 @@ fn state_from_version_1_opens() {
 }
 
 #[test]
-fn what_is_written_is_version_1() {
+fn a_key_with_only_a_count_is_written_as_in_version_1() {
     let stage = Stage::new();
     let [bucket, fixed, sliding] = fixture_limiters(&stage);
     let mut admin = stage.server.connection();
-    let mut fixture = fixture();
+    let mut fixture = fixture(VERSION_1);
     let mut compare_next = || {
         let (key, expiry, records) = fixture.next().unwrap();
         let stored: Vec<Vec<u8>> = match key.contains(":bucket:") {
@@ -156,6 +191,7 @@ fn a_foreign_value_is_an_error_under_any_policy_and_stays() {
                 limiter.usage("k").map(drop),
                 limiter.refund("k", 1),
                 limiter.pause_until("k", moment(0)),
+                limiter.end_pause("k"),
                 limiter.reset("k"),
             ] {
                 assert_eq!(kind(outcome), ErrorKind::ForeignValue, "{write}");

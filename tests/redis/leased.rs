@@ -153,10 +153,23 @@ fn a_backlog_longer_than_the_lifetime_is_waited_out() {
 }
 
 #[test]
+fn a_lease_hears_at_once_of_its_own_limiters_pause_and_keeps_its_permits() {
+    let server = Server::start();
+    let limiter = connect(&server, no_refill(10), patient());
+    let [limit, other] = ["k", "other"].map(|key| limiter.lease(key, 10, LONG).unwrap());
+    for end in [RedisLimiter::end_pause, RedisLimiter::reset] {
+        limiter.clone().pause_until("k", moment(0)).unwrap();
+        assert_eq!([reason(&limit), reason(&other)], [Some(Reason::Paused), None]);
+        assert_eq!(flood(&limit, 5), 0);
+        end(&limiter, "k").unwrap();
+        assert_eq!(limit.available(), 10);
+    }
+}
+
+#[test]
 fn a_lease_does_not_poll_a_key_that_a_faster_node_has_emptied() {
     let server = Server::start();
     connect(&server, Quota::per_hour(1_000), patient()).try_acquire("k", 1_000).unwrap();
-    // At this rate the debt outlasts the lifetime. The wait that is named, an hour, does not.
     let limit = connect(&server, no_refill(10), patient()).lease("k", 1, LONG).unwrap();
     thread::sleep(millis(200));
     assert_eq!(reason(&limit), Some(Reason::Exhausted));

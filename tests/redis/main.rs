@@ -12,7 +12,6 @@ mod input;
 mod layout;
 mod leased;
 mod recovery;
-mod released;
 mod security;
 mod servers;
 mod support;

@@ -2,7 +2,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use penstock::redis::{ErrorKind, RedisLimiter, Rule};
+use penstock::Rule;
+use penstock::redis::{ErrorKind, RedisLimiter};
 
 use crate::support::*;
 

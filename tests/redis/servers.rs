@@ -4,7 +4,8 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::thread;
 
-use penstock::redis::{ErrorKind, Rule};
+use penstock::Rule;
+use penstock::redis::ErrorKind;
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use penstock::redis::{ErrorKind, Rule};
-use penstock::{FixedWindow, Limit, SlidingWindow};
+use penstock::redis::ErrorKind;
+use penstock::{FixedWindow, Limit, Rule, SlidingWindow};
 use proptest::collection::vec;
 use proptest::prelude::*;
 

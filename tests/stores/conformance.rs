@@ -1,9 +1,9 @@
 //! What every store does alike, blocking and async.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use penstock::{Limit, Quota, Reason, Rule, RuleKind, Window};
+use penstock::{Limit, Quota, Reason, Rule, Timestamp, Window};
 
 use crate::limiter::*;
 use crate::relay::{Fault, Relay};
@@ -23,6 +23,12 @@ macro_rules! on_every_store {
 on_every_store!(
     racing_clients_get_exactly_the_limit,
     a_key_can_be_read_refunded_paused_and_reset,
+    a_pause_leaves_the_count_and_ends_only_when_told,
+    a_pause_that_has_run_out_leaves_every_permit,
+    bookings_behind_a_pause_start_at_its_end_and_do_not_bunch,
+    a_lease_refuses_while_its_key_is_paused,
+    a_lower_quota_shuts_nobody_out_for_long_and_raising_it_mints_nothing,
+    moving_a_windows_edges_or_period_gives_no_second_allowance,
     a_caller_that_waits_as_told_is_granted,
     bookings_come_due_in_order,
     used_permits_carry_over_to_another_limit,
@@ -66,12 +72,115 @@ fn a_key_can_be_read_refunded_paused_and_reset(store: Store) {
         limiter.pause_until("k", whole_second() + HOUR).unwrap();
         limiter.refund("k", 100).unwrap();
         assert_eq!(limiter.usage("k").unwrap().remaining(), 0);
-        let is_bucket = matches!(rule.kind(), RuleKind::TokenBucket(_));
-        assert_eq!(refusal(1).reason(), if is_bucket { Reason::Exhausted } else { Reason::Paused });
+        assert_eq!(refusal(1).reason(), Reason::Paused);
         assert!((HOUR * 4..=HOUR * 5).contains(&refusal(1).retry_after().unwrap()));
         limiter.reset("k").unwrap();
         limiter.try_acquire("k", 10).unwrap();
     }
+}
+
+fn a_pause_leaves_the_count_and_ends_only_when_told(store: Store) {
+    let mut others = store.rules(20);
+    others[0] = Quota::per_hour(2).with_burst(20).into();
+    for (number, (rule, other)) in store.rules(10).into_iter().zip(others).enumerate() {
+        let connect = |rule| store.connect(MODES[number % 2], &format!("pause {number}"), rule);
+        let (limiter, other) = (connect(rule), connect(other));
+        limiter.end_pause("k").unwrap();
+        limiter.try_acquire("k", 6).unwrap();
+        other.pause_until("k", whole_second() + HOUR * 5).unwrap();
+        limiter.refund("k", 2).unwrap();
+        for node in [&other, &limiter] {
+            let denied = node.try_acquire("k", 1).unwrap_err().denied().unwrap();
+            let usage = node.usage("k").unwrap();
+            assert_eq!((denied.reason(), usage.used()), (Reason::Paused, 4), "{rule:?}");
+            for left in [denied.retry_after().unwrap(), usage.paused_for()] {
+                assert!((HOUR * 49 / 10..=HOUR * 5).contains(&left), "{rule:?}: {left:?}");
+            }
+            node.try_acquire("k", 0).unwrap();
+        }
+        limiter.end_pause("k").unwrap();
+        assert_eq!(limiter.usage("k").unwrap().paused_for(), Duration::ZERO);
+        assert_eq!([7, 6].map(|n| granted(limiter.try_acquire("k", n))), [false, true], "{rule:?}");
+    }
+}
+
+fn a_pause_that_has_run_out_leaves_every_permit(store: Store) {
+    let mut rules = store.rules(5_000);
+    rules[0] = Quota::per_hour(5_000).into();
+    for (number, rule) in rules.into_iter().enumerate() {
+        let limiter = store.connect(Mode::Blocking, &format!("run out {number}"), rule);
+        limiter.pause_until("past", whole_second() - HOUR).unwrap();
+        limiter.try_acquire("past", 5_000).unwrap();
+        let until = Timestamp::from(SystemTime::now()) + Duration::from_millis(300);
+        limiter.pause_until("k", until).unwrap();
+        eventually("the pause ends", || granted(limiter.try_acquire("k", 5_000)));
+        assert!(Timestamp::from(SystemTime::now()) >= until, "{rule:?}");
+    }
+}
+
+fn bookings_behind_a_pause_start_at_its_end_and_do_not_bunch(store: Store) {
+    let limiter = store.connect(Mode::Async, "booked pause", no_refill(3));
+    limiter.pause_until("k", whole_second() + HOUR * 10).unwrap();
+    let denied = limiter.reserve("k", 1, HOUR).unwrap_err().denied().unwrap();
+    assert_eq!(denied.reason(), Reason::Paused);
+    let book = || (limiter.reserve("k", 1, HOUR * 100).unwrap().as_secs() + 600) / 3_600;
+    assert_eq!([book(), book(), book(), book()], [10, 10, 10, 11]);
+    assert_eq!(limiter.usage("k").unwrap().used(), 4);
+    limiter.end_pause("k").unwrap();
+    assert_eq!((limiter.usage("k").unwrap().used(), book()), (4, 12));
+}
+
+fn a_lease_refuses_while_its_key_is_paused(store: Store) {
+    let quota = Quota::per_second(1_000).with_burst(100);
+    let elsewhere = store.connect(Mode::Async, "paused lease", quota.into());
+    let leased = store.lease("paused lease", quota, 50);
+    let is_paused = || leased.try_acquire(50).is_err_and(|it| it.reason() == Reason::Paused);
+    (0..5).for_each(|_| leased.acquire_blocking_timeout(50, HOUR).unwrap());
+    // The lease could book a batch for the end of this pause, since that is within its lifetime.
+    elsewhere.pause_until("k", whole_second() + HOUR / 2).unwrap();
+    eventually("the lease learns of the pause", is_paused);
+    assert_eq!((leased.available(), leased.try_acquire(0)), (0, Ok(())));
+    elsewhere.end_pause("k").unwrap();
+    eventually("the lease goes on", || leased.try_acquire(50).is_ok());
+    elsewhere.reserve("k", 1, Duration::from_secs(1)).unwrap();
+}
+
+fn a_lower_quota_shuts_nobody_out_for_long_and_raising_it_mints_nothing(store: Store) {
+    let [high, low] = [10_000, 100]
+        .map(|permits| store.connect(Mode::Blocking, "lower", Quota::per_minute(permits).into()));
+    let start = Instant::now();
+    let refilled = || start.elapsed().as_millis() as u64 / 6 + 1;
+    high.try_acquire("k", 10_000).unwrap();
+    for _ in 0..5 {
+        let wait = low.try_acquire("k", 1).unwrap_err().retry_after().unwrap();
+        assert!(wait <= Duration::from_millis(60_600), "{wait:?}");
+        assert!(wait + start.elapsed() >= Duration::from_millis(59_990), "{wait:?}");
+        assert!(low.usage("k").unwrap().used() + refilled() >= 10_000);
+        assert!(!granted(high.try_acquire("k", 10_000)));
+        assert!(high.usage("k").unwrap().remaining() <= refilled());
+    }
+}
+
+fn moving_a_windows_edges_or_period_gives_no_second_allowance(store: Store) {
+    store.shared();
+    // The stored window closes at `edge`, and each of the others has an edge soon after it.
+    let edge = whole_second() + Duration::from_secs(4);
+    let later = edge + Duration::from_secs(1);
+    let connect = |period, edge| {
+        let rule = Rule::aligned_window(Window::new(100, period).unwrap(), edge);
+        store.connect(Mode::Blocking, "edges", rule)
+    };
+    let old = connect(HOUR, edge);
+    let moved = [("edges", connect(HOUR, later)), ("period", connect(HOUR * 2, later))];
+    for (key, new) in &moved {
+        old.try_acquire(key, 100).unwrap();
+        assert!(!granted(new.try_acquire(key, 1)));
+    }
+    for (key, new) in &moved {
+        eventually("the old window closes", || granted(new.try_acquire(key, 100)));
+    }
+    thread::sleep(later.saturating_duration_since(SystemTime::now().into()) + TIMEOUT / 10);
+    assert!(moved.iter().all(|(key, new)| !granted(new.try_acquire(key, 1))));
 }
 
 fn a_caller_that_waits_as_told_is_granted(store: Store) {
@@ -118,7 +227,7 @@ fn used_permits_carry_over_to_another_limit(store: Store) {
 }
 
 fn no_call_of_a_far_slower_node_forgives_what_a_faster_one_used(store: Store) {
-    // At the slower rate, the first debt lasts for days and the second for ever.
+    // At the slower rate alone, the first debt would last for days and the second for ever.
     for burst in [100, 1_000_000_000] {
         let rules = [burst, 10].map(|permits| Quota::new(permits, HOUR * 24).unwrap().into());
         let [fast, slow] =

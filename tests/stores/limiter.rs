@@ -38,6 +38,7 @@ pub trait Limiter: Debug + Send + Sync {
     fn reset(&self, key: &str) -> Result<(), Error>;
     fn refund(&self, key: &str, n: u64) -> Result<(), Error>;
     fn pause_until(&self, key: &str, until: Timestamp) -> Result<(), Error>;
+    fn end_pause(&self, key: &str) -> Result<(), Error>;
     fn health(&self) -> Health;
 }
 
@@ -61,6 +62,9 @@ macro_rules! impl_limiter {
             }
             fn pause_until(&self, key: &str, until: Timestamp) -> Result<(), Error> {
                 $finish(self.pause_until(key, until))
+            }
+            fn end_pause(&self, key: &str) -> Result<(), Error> {
+ $finish(self.end_pause(key))
             }
             fn health(&self) -> Health {
                 self.health()

@@ -81,6 +81,17 @@ impl Schema {
         ));
     }
 
+    /// Stores a row of a fixture.
+    fn insert(&self, row: &[&str]) {
+        let [name, algorithm, key, record, folded, log, created] = row[..] else {
+            panic!("{row:?}")
+        };
+        self.run(&format!(
+            "INSERT INTO penstock_v1 VALUES \
+             ('\\x{name}', '{algorithm}', '\\x{key}', '\\x{record}', {folded}, '\\x{log}', {created}, 0)"
+        ));
+    }
+
     fn set(&self, micros: u64) -> Timestamp {
         self.run(&format!("UPDATE clock SET micros = {}", START + micros));
         Timestamp::from_nanos((START + micros) * 1_000)
@@ -120,18 +131,34 @@ fn verdicts_are_the_local_limiters_on_the_servers_time() {
     );
 }
 
+fn fixture_rules() -> [Rule; 3] {
+    let window = Window::per_minute(100);
+    let aligned = Rule::aligned_window(window, Timestamp::ZERO);
+    [Quota::per_minute(100).into(), aligned, Rule::sliding_window(window)]
+}
+
+#[test]
+fn pauses_from_version_1_hold() {
+    let schema = Schema::new("old_pauses");
+    schema.stop_the_clock();
+    fixture(include_str!("../data/postgres-v1-paused.txt")).for_each(|row| schema.insert(&row));
+    let limiters = fixture_rules().map(|rule| schema.limiter("api", rule));
+    for (limiter, key) in limiters.iter().flat_map(|it| [(it, "folded"), (it, "logged")]) {
+        let wait = limiter.try_acquire(key, 1).unwrap_err().retry_after();
+        assert_eq!(wait, Some(Duration::from_secs(5)), "{limiter:?} {key}");
+    }
+    schema.set(5 * SECOND);
+    let used = |key| limiters.each_ref().map(|limiter| limiter.usage(key).unwrap().used());
+    // Version 1 folded a bucket's pause into debt, which leaves one permit at its end.
+    assert_eq!([used("folded"), used("logged")], [[99, 30, 30], [22, 30, 30]]);
+}
+
 /// The fixture's rows are what these calls write, and a limiter reads them.
 #[test]
 fn layout_version_1_is_written_and_read() {
     let schema = Schema::new("layout");
     schema.stop_the_clock();
-    let window = Window::per_minute(100);
-    let rules = [
-        Quota::per_minute(100).into(),
-        Rule::aligned_window(window, Timestamp::ZERO),
-        Rule::sliding_window(window),
-    ];
-    let limiters = rules.map(|rule| schema.limiter("api", rule));
+    let limiters = fixture_rules().map(|rule| schema.limiter("api", rule));
     for limiter in &limiters {
         (0..17).for_each(|_| limiter.try_acquire("a:é", 2).unwrap());
         limiter.refund("a:é", 4).unwrap();
@@ -143,15 +170,7 @@ fn layout_version_1_is_written_and_read() {
     assert_eq!(fixture(&written).collect::<Vec<_>>(), stored);
 
     schema.run("TRUNCATE penstock_v1");
-    for row in stored {
-        let [name, algorithm, key, record, folded, log, created] = row[..] else {
-            panic!("{row:?}")
-        };
-        schema.run(&format!(
-            "INSERT INTO penstock_v1 VALUES \
-             ('\\x{name}', '{algorithm}', '\\x{key}', '\\x{record}', {folded}, '\\x{log}', {created}, 0)"
-        ));
-    }
+    stored.iter().for_each(|row| schema.insert(row));
     assert_eq!(limiters.map(|limiter| limiter.usage("a:é").unwrap().used()), [30; 3]);
 }
 

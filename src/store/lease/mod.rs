@@ -1,6 +1,7 @@
 //! A shared limit with the network off the hot path.
 
 mod batches;
+mod list;
 mod supplier;
 
 use std::boxed::Box;
@@ -9,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
+pub(super) use list::Leases;
 use supplier::{Draw, RETRY_PAUSE, Shared, Source, Supplier, Supply, Timing};
 
 use super::backend::Request;
@@ -58,6 +60,11 @@ const STOPPED: Denied = Denied::new(Reason::Unavailable, None);
 /// direct calls included, are at most B + r·t + min(2·N·batch, r·lifetime). What
 /// [`OnFailure`](super::options::OnFailure) grants in an outage comes on top.
 ///
+/// # Pauses
+/// Once it knows that its key is paused, it refuses as [`Reason::Paused`] and keeps the permits in
+/// hand for afterwards. It knows at once of a pause from the limiter that it came from, or from a
+/// clone. Of any other pause it learns at its next draw, and of that pause's early end within a second.
+///
 /// # What it gives up
 /// - A call takes at most one batch, and can be refused while the store or other processes have
 ///   permits. `retry_after` is when the next batch is expected.
@@ -91,13 +98,22 @@ impl Source for Key {
     }
 
     fn draw(&self, max_wait: Duration) -> Result<Draw, Error> {
-        let request = Request::Take { n: self.batch, max_wait, with_usage: false };
-        match block_on(self.engine.run(&self.name, request)).map(|reply| reply.verdict) {
-            Ok(Ok(delay)) => Ok(Draw::Due(delay)),
-            Ok(Err(denied)) => Ok(Draw::Refused(denied.retry_after().unwrap_or(YEAR))),
-            Err(error) if error.is_outage() => Ok(Draw::Outage),
-            Err(error) => Err(error),
-        }
+        // A booking behind a pause would hold up every other caller after an `end_pause`.
+        let request =
+            Request::Take { n: self.batch, max_wait, waits_out_pause: false, with_usage: false };
+        let reply = match block_on(self.engine.run(&self.name, request)) {
+            Err(error) if error.is_outage() => return Ok(Draw::Outage),
+            outcome => outcome?,
+        };
+        Ok(match reply.verdict {
+            Ok(delay) => Draw::Due(delay),
+            Err(_) if !reply.paused_for().is_zero() => Draw::Paused(reply.paused_for()),
+            Err(denied) => Draw::Refused(denied.retry_after().unwrap_or(YEAR)),
+        })
+    }
+
+    fn paused_for(&self) -> Option<Duration> {
+        block_on(self.engine.usage(&self.name)).ok().map(|usage| usage.paused_for())
     }
 }
 
@@ -125,7 +141,9 @@ impl Leased {
         let running = builder.spawn(|| supplier.run()).map_err(Error::no_thread)?;
         let supplier = running.thread().clone();
         let running = PerProcess::new(Mutex::new(Some(running)));
-        Ok(Self { shared, process: Process::current(), key, supplier, running })
+        let leased = Self { shared, process: Process::current(), key, supplier, running };
+        leased.key.engine.leases()?.add(&leased.key.name, &leased.shared, leased.supplier.clone());
+        Ok(leased)
     }
 
     /// Ends the thread, and waits for it: at most the limiter's timeout.
@@ -150,7 +168,15 @@ impl Leased {
     #[inline]
     fn check_call(&self, need: u64, now: Timestamp) -> Result<(), Denied> {
         check_request(need, self.shared.batches.size(), now)?;
-        if self.process.is_current() { Ok(()) } else { Err(STOPPED) }
+        if !self.process.is_current() {
+            return Err(STOPPED);
+        }
+        let resumes = self.shared.paused_until();
+        if now < resumes {
+            Err(Denied::until(Reason::Paused, resumes.min(Timestamp::HORIZON), now))
+        } else {
+            Ok(())
+        }
     }
 
     /// The key's bucket under `OnFailure::Local`.

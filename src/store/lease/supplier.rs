@@ -14,6 +14,9 @@
 //!  ├─line is empty─────────────────────────▶ gap ─▶ Book ─▶ Deposit
 //!  └─others are in line─▶ its end ─▶ AskAgain ─▶ gap ─▶ Book
 //! ```
+//!
+//! While the key is known to be paused, the schedule stands still. The supplier then only looks once
+//! a second whether somebody has ended the pause early.
 
 use core::time::Duration;
 
@@ -24,6 +27,9 @@ use crate::time::Timestamp;
 /// The time between tries while the server fails.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
+/// The time between looks at a paused key.
+const LOOK_PAUSE: Duration = Duration::from_secs(1);
+
 /// Where batches come from.
 pub(super) trait Source {
     /// A failure that no policy covers.
@@ -33,6 +39,9 @@ pub(super) trait Source {
 
     /// Asks for one batch that is due within `max_wait`.
     fn draw(&self, max_wait: Duration) -> Result<Draw, Self::Error>;
+
+    /// Asks how much longer the key is paused. It is `None` if the server does not say.
+    fn paused_for(&self) -> Option<Duration>;
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +50,8 @@ pub(super) enum Draw {
     Due(Duration),
     /// Refused, with the time until a batch is there.
     Refused(Duration),
+    /// Refused, because the key is paused for this long.
+    Paused(Duration),
     Outage,
 }
 
@@ -60,6 +71,8 @@ pub(super) struct Shared {
     // The rest is Relaxed throughout: each is a report by itself, and publishes no other memory.
     supply: AtomicU64,
     next_batch: AtomicU64,
+    /// When the key's pause ends on this process's clock, or zero if no pause is known.
+    paused_until: AtomicU64,
     stopped: AtomicBool,
 }
 
@@ -69,6 +82,7 @@ impl Shared {
             batches: Batches::new(batch),
             supply: AtomicU64::new(Supply::Flowing as u64),
             next_batch: AtomicU64::new(0),
+            paused_until: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
         }
     }
@@ -84,6 +98,26 @@ impl Shared {
     /// When the next batch is expected. It may be in the past.
     pub(super) fn next_batch(&self) -> Timestamp {
         Timestamp::from_nanos(self.next_batch.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn paused_until(&self) -> Timestamp {
+        Timestamp::from_nanos(self.paused_until.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn pause_until(&self, until: Timestamp) {
+        self.paused_until.fetch_max(until.as_nanos(), Ordering::Relaxed);
+    }
+
+    pub(super) fn end_pause(&self) {
+        self.paused_until.store(0, Ordering::Relaxed);
+    }
+
+    /// Replaces the pause that was `known` before the server was asked with the server's answer. If
+    /// a call of this process has changed the pause meanwhile, that may be the newer word, so it stays.
+    fn correct_pause(&self, known: Timestamp, until: Timestamp) {
+        let (known, until) = (known.as_nanos(), until.as_nanos());
+        _ = self.paused_until.compare_exchange(known, until, Ordering::Relaxed, Ordering::Relaxed);
     }
 
     /// The supplier sees this once it is unparked.
@@ -107,6 +141,7 @@ pub(super) struct Supplier<S> {
     shared: Arc<Shared>,
     next: Step,
     next_at: Timestamp,
+    next_look: Timestamp,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -124,8 +159,8 @@ enum Step {
 impl<S: Source> Supplier<S> {
     /// Makes the first draw.
     pub(super) fn start(source: S, timing: Timing, shared: Arc<Shared>) -> Result<Self, S::Error> {
-        let mut supplier =
-            Self { source, timing, shared, next: Step::Ask, next_at: Timestamp::ZERO };
+        let (next_at, next_look) = (Timestamp::ZERO, Timestamp::ZERO);
+        let mut supplier = Self { source, timing, shared, next: Step::Ask, next_at, next_look };
         supplier.draw()?;
         if let Step::Deposit { expires } = supplier.next
             && supplier.next_at <= supplier.source.now()
@@ -137,7 +172,12 @@ impl<S: Source> Supplier<S> {
 
     pub(super) fn run(mut self) {
         while self.shared.supply() != Supply::Stopped {
-            let wait = self.next_at.saturating_duration_since(self.source.now());
+            let (now, paused_until) = (self.source.now(), self.shared.paused_until());
+            if now < paused_until {
+                self.sit_out_pause(paused_until, now);
+                continue;
+            }
+            let wait = self.next_at.saturating_duration_since(now);
             let low = self.next == Step::Renew && self.shared.batches.is_low();
             match self.next {
                 // A timeout stands still while the machine sleeps, and the permits expire meanwhile.
@@ -147,6 +187,17 @@ impl<S: Source> Supplier<S> {
                 _ => drop(self.draw()),
             }
         }
+    }
+
+    fn sit_out_pause(&mut self, until: Timestamp, now: Timestamp) {
+        if now < self.next_look {
+            return park_timeout(until.min(self.next_look).saturating_duration_since(now));
+        }
+        if let Some(left) = self.source.paused_for() {
+            let end = if left.is_zero() { Timestamp::ZERO } else { self.source.now() + left };
+            self.shared.correct_pause(until, end);
+        }
+        self.next_look = self.source.now() + LOOK_PAUSE;
     }
 
     fn deposit(&mut self, expires: Timestamp) {
@@ -174,6 +225,10 @@ impl<S: Source> Supplier<S> {
                 let (next, pause) = self.after_refusal(wait);
                 // Not later than a lifetime: the key may be reset or its quota raised.
                 (Supply::Flowing, wait, (next, pause.min(lifetime)))
+            }
+            Ok(Draw::Paused(left)) => {
+                self.shared.pause_until(received + left);
+                (Supply::Flowing, Duration::ZERO, (Step::Ask, Duration::ZERO))
             }
             Ok(Draw::Outage) => (Supply::Outage, RETRY_PAUSE, (Step::Ask, RETRY_PAUSE)),
             Err(_) => (Supply::ForeignValue, RETRY_PAUSE, (Step::Ask, RETRY_PAUSE)),

@@ -4,7 +4,7 @@
 //!
 //! | word | holds |
 //! | --- | --- |
-//! | 0 | the action: 1 take, 2 refund, 3 pause, 4 reset |
+//! | 0 | the action: 1 take, 2 refund, 3 pause, 4 reset, 5 end a pause, 6 take unless paused |
 //! | 1 | the permits of a take or a refund |
 //! | 2 | a take's longest wait, or a pause's end, in nanoseconds |
 //! | 3, 4 | the caller's permits or limit, and its period in nanoseconds |
@@ -24,6 +24,8 @@ const TAKE: u64 = 1;
 const REFUND: u64 = 2;
 const PAUSE: u64 = 3;
 const RESET: u64 = 4;
+const END_PAUSE: u64 = 5;
+const TAKE_UNLESS_PAUSED: u64 = 6;
 
 /// A row, with its log run on its record.
 pub(super) struct Replayed {
@@ -36,10 +38,14 @@ pub(super) struct Replayed {
 /// An entry without its time. Reading makes none.
 pub(super) fn encode(rule: Rule, request: Request) -> Option<Vec<u8>> {
     let [action, n, time] = match request {
+        Request::Take { n, max_wait, waits_out_pause: false, .. } if !max_wait.is_zero() => {
+            [TAKE_UNLESS_PAUSED, n, saturating_nanos(max_wait)]
+        }
         Request::Take { n, max_wait, .. } => [TAKE, n, saturating_nanos(max_wait)],
         Request::Refund { n } => [REFUND, n, 0],
         Request::Pause { until } => [PAUSE, 0, until.as_nanos()],
         Request::Reset => [RESET, 0, 0],
+        Request::EndPause => [END_PAUSE, 0, 0],
         Request::Usage => return None,
     };
     let [permits, period, extra] = match rule.kind() {
@@ -65,12 +71,16 @@ pub(super) fn replay(algorithm: Algorithm, record: &[u8], log: &[u8]) -> Option<
     for &[action, n, time, permits, period, extra, micros] in entries {
         let rule = decode_rule(algorithm, permits, Duration::from_nanos(period), extra)?;
         let request = match action {
-            TAKE if (1..=rule.limit()).contains(&n) => {
-                Request::Take { n, max_wait: Duration::from_nanos(time), with_usage: true }
-            }
+            TAKE | TAKE_UNLESS_PAUSED if (1..=rule.limit()).contains(&n) => Request::Take {
+                n,
+                max_wait: Duration::from_nanos(time),
+                waits_out_pause: action == TAKE,
+                with_usage: true,
+            },
             REFUND => Request::Refund { n },
             PAUSE => Request::Pause { until: Timestamp::from_nanos(time) },
             RESET => Request::Reset,
+            END_PAUSE => Request::EndPause,
             _ => return None,
         };
         reply = Some(record.apply(rule, request, from_micros(micros as i64)));

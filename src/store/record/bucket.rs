@@ -1,8 +1,12 @@
-//! A token bucket's record: `permits`, `period`, `burst`, `full`, `booked`.
+//! A token bucket's record.
+//!
+//! Its short form is `permits`, `period`, `burst`, `full`, `booked`. A key that has a pause, a
+//! [`Gap`] or an [`Excess`] takes the long form, which adds their words in that order.
 
 use std::time::Duration;
 use std::vec::Vec;
 
+use super::pause::Pause;
 use crate::denied::{Denied, Reason};
 use crate::rule::{Algorithm, Ask, Gcra, MAX_STATE, Quota, Usage};
 use crate::store::backend::{Reply, Request};
@@ -10,107 +14,209 @@ use crate::time::{Timestamp, saturating_nanos};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bucket {
-    /// As a rule that of the latest call: see [`apply`](Self::apply). The bucket refills by it.
+    /// The quota of the latest take or refund. The bucket refills by it.
     quota: Quota,
     /// The [`Gcra`] state, in the ticks of `quota`.
     full: u64,
-    /// When the latest booking is due, or a pause ends. Nothing is granted before it, so that
-    /// neither a refund nor a new quota lets a call go beside those who were given a time.
+    /// When the latest booking is due. Nothing is granted before it, so that neither a refund nor a
+    /// new quota lets a call go beside those who were given a time.
     booked: Timestamp,
+    pause: Pause,
+    gap: Gap,
+    excess: Option<Excess>,
+}
+
+/// The time that `full` skipped when a booking was put behind a pause.
+///
+/// A full bucket that is paused for an hour and then booked once is full again in an hour and one
+/// permit. Only one permit is used, so `usage` leaves the hour out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Gap {
+    ends: Timestamp,
+    length: Duration,
+}
+
+/// The used permits that did not fit into the burst of a slower quota.
+///
+/// The faster quota refills them, and the bucket stays empty until it has. If 10,000 a minute are
+/// used up and lowered to 100 a minute, the excess of 9,900 takes 59.4 s, and not 99 minutes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Excess {
+    quota: Quota,
+    /// The [`Gcra`] state of a bucket that owes only the excess, in the ticks of `quota`.
+    full: u64,
+}
+
+impl Gap {
+    /// How much of the gap lies after `now`.
+    fn left(self, now: Timestamp) -> Duration {
+        self.length.min(self.ends.saturating_duration_since(now))
+    }
+}
+
+impl Excess {
+    fn ends(self) -> Timestamp {
+        Gcra::new(self.quota).full_time(self.full)
+    }
 }
 
 impl Bucket {
     pub(super) fn full(quota: Quota) -> Self {
-        Self { quota, full: 0, booked: Timestamp::ZERO }
+        let (pause, gap) = Default::default();
+        Self { quota, full: 0, booked: Timestamp::ZERO, pause, gap, excess: None }
     }
 
     pub(super) fn from_words(words: &[u64]) -> Option<Self> {
-        let &[permits, period, burst, full @ ..=MAX_STATE, booked] = words else { return None };
-        let quota = Quota::new(permits, Duration::from_nanos(period)).ok()?;
-        let (quota, booked) = (quota.try_with_burst(burst).ok()?, Timestamp::from_nanos(booked));
-        Some(Self { quota, full, booked })
+        let (&[permits, period, burst, full, booked], more) = words.split_first_chunk()?;
+        let (quota, full) = read_state([permits, period, burst, full])?;
+        let short = Self { full, booked: Timestamp::from_nanos(booked), ..Self::full(quota) };
+        if more.is_empty() {
+            return Some(short);
+        }
+        let [paused_until, gap_ends, gap_length, excess @ ..]: [u64; 7] = more.try_into().ok()?;
+        let excess = match excess {
+            [0, 0, 0, 0] => None,
+            words => Some(read_state(words).map(|(quota, full)| Excess { quota, full })?),
+        };
+        let (ends, length) = (Timestamp::from_nanos(gap_ends), Duration::from_nanos(gap_length));
+        let pause = Pause(Timestamp::from_nanos(paused_until));
+        Some(Self { pause, gap: Gap { ends, length }, excess, ..short })
     }
 
     pub(super) fn to_words(self) -> Vec<u64> {
-        let Self { quota, full, booked } = self;
-        let period = saturating_nanos(quota.period());
-        [quota.permits(), period, quota.burst(), full, booked.as_nanos()].into()
+        let mut words = Vec::from(state_words(self.quota, self.full));
+        words.push(self.booked.as_nanos());
+        let Gap { ends, length } = self.gap;
+        let pause = [self.pause.0.as_nanos(), ends.as_nanos(), saturating_nanos(length)];
+        if pause != [0; 3] || self.excess.is_some() {
+            words.extend(pause);
+            words.extend(self.excess.map_or([0; 4], |it| state_words(it.quota, it.full)));
+        }
+        words
     }
 
     pub(super) fn idle_at(&self) -> Timestamp {
-        Gcra::new(self.quota).full_time(self.full).max(self.booked)
+        Gcra::new(self.quota).full_time(self.full).max(self.booked).max(self.pause.0)
     }
 
-    /// The used permits carry over to `quota`. But where it could never pay them off, only a grant
-    /// stores it: otherwise one look by a far slower node would block the key for good.
     pub(super) fn apply(&mut self, quota: Quota, request: Request, now: Timestamp) -> Reply {
-        if quota == self.quota {
-            return self.run(request, now);
-        }
-        let gcra = Gcra::new(quota);
-        let (full, _) = Gcra::new(self.quota).convert(self.full, 0, &gcra, now.max(self.booked));
-        let mut converted = Self { quota, full, ..*self };
-        let reply = converted.run(request, now);
-        let is_take = matches!(request, Request::Take { .. });
-        if gcra.full_time(full) <= Timestamp::HORIZON || (is_take && reply.verdict.is_ok()) {
-            *self = converted;
-            return reply;
-        }
-        if !is_take {
-            self.run(request, now);
-        }
-        ending_by(self.idle_at(), reply, now)
-    }
-
-    fn run(&mut self, request: Request, now: Timestamp) -> Reply {
-        let gcra = Gcra::new(self.quota);
         let mut verdict = Ok(Duration::ZERO);
         match request {
-            Request::Take { n, max_wait, .. } => verdict = self.book(&gcra, n, max_wait, now),
-            Request::Refund { n } => self.full = gcra.refund(self.full, n, now),
-            Request::Pause { until } if until > now => {
-                (self.full, self.booked) = (gcra.pause(self.full, until), self.booked.max(until));
+            // A pause leaves the count alone, and so the quota that refills it too.
+            Request::Pause { .. } | Request::EndPause => self.pause.follow(request, now),
+            Request::Take { n, max_wait, waits_out_pause, .. } => {
+                self.change_quota(quota, now);
+                verdict = self.book(n, max_wait, waits_out_pause, now);
             }
-            Request::Pause { .. } | Request::Usage | Request::Reset => {}
+            Request::Refund { n } => {
+                self.change_quota(quota, now);
+                self.refund(n, now);
+            }
+            Request::Usage | Request::Reset => self.change_quota(quota, now),
         }
-        let mut usage = gcra.usage(self.full, now);
-        // Debt tells of a pause or a booking by itself, unless a refund has paid it off.
-        if usage.remaining() > 0 {
-            usage = usage.with_pause(self.booked.saturating_duration_since(now));
-        }
-        Reply { verdict, usage: Some(usage) }
+        self.pause.reply(verdict, self.usage(now), now)
     }
 
     fn book(
         &mut self,
-        gcra: &Gcra,
         n: u64,
         max_wait: Duration,
+        waits_out_pause: bool,
         now: Timestamp,
     ) -> Result<Duration, Denied> {
-        let start = now.max(self.booked);
+        let gcra = Gcra::new(self.quota);
+        let start = now.max(self.booked).max(self.pause.0);
         let due = gcra.due(self.full, n, start);
-        if due > now + max_wait {
-            return Err(Denied::until(Reason::Exhausted, due, now));
+        if due > now + max_wait || (now < self.pause.0 && !waits_out_pause) {
+            return self.pause.gate(Err(Denied::until(Reason::Exhausted, due, now)), now);
         }
+        let skipped = self.pause.0.saturating_duration_since(gcra.full_time(self.full).max(now));
+        // The permits are charged from `start`. Charged from `now`, they would refill during the
+        // pause, and more than a burst could be booked for its end.
         self.full = gcra.book(self.full, Ask::prepaid(n, max_wait), start)?;
         if due > now {
             self.booked = due;
         }
+        if !skipped.is_zero() {
+            self.gap = Gap { ends: self.pause.0, length: self.gap.left(now) + skipped };
+        }
+        self.forget_the_past(now);
         Ok(due.saturating_duration_since(now))
+    }
+
+    /// Drops what has ended, so that the record goes back to its short form.
+    fn forget_the_past(&mut self, now: Timestamp) {
+        if self.pause.0 <= now {
+            self.pause = Pause::default();
+        }
+        if self.gap.ends <= now {
+            self.gap = Gap::default();
+        }
+        self.excess = self.excess.filter(|excess| now < excess.ends());
+    }
+
+    fn refund(&mut self, n: u64, now: Timestamp) {
+        let from = now.max(self.booked);
+        let (quota, owed) = self.owed(from);
+        let owed = Gcra::new(quota).refund(owed, n, from);
+        if quota == self.quota {
+            self.full = owed;
+        } else {
+            self.carry_over(quota, owed, from);
+        }
+    }
+
+    /// The change waits for the last booking, since those who booked go at the times they were given.
+    fn change_quota(&mut self, quota: Quota, now: Timestamp) {
+        if quota != self.quota {
+            let from = now.max(self.booked);
+            let (old, owed) = self.owed(from);
+            self.quota = quota;
+            self.carry_over(old, owed, from);
+        }
+    }
+
+    /// All the permits that are used at `from`, as a state of the quota that is refilling them.
+    fn owed(&self, from: Timestamp) -> (Quota, u64) {
+        let Some(excess) = self.excess.filter(|excess| from < excess.ends()) else {
+            return (self.quota, self.full);
+        };
+        let faster = Gcra::new(excess.quota);
+        (excess.quota, faster.convert(excess.full, self.quota.burst().into(), &faster, from).0)
+    }
+
+    /// Makes the bucket owe the permits that `owed`, a state of the quota `old`, owes at `from`.
+    fn carry_over(&mut self, old: Quota, owed: u64, from: Timestamp) {
+        let (before, after, burst) = (Gcra::new(old), Gcra::new(self.quota), self.quota.burst());
+        let excess = Excess { quota: old, full: before.refund(owed, burst, from) };
+        self.excess = (is_faster(old, self.quota) && from < excess.ends()).then_some(excess);
+        (self.full, _) = match self.excess {
+            Some(excess) => after.convert(0, burst.into(), &after, excess.ends()),
+            None => before.convert(owed, 0, &after, from),
+        };
+    }
+
+    fn usage(&self, now: Timestamp) -> Usage {
+        let gcra = Gcra::new(self.quota);
+        let (excess, refills_from) = self.excess.map_or((0, now), |excess| {
+            (Gcra::new(excess.quota).usage(excess.full, now).used(), now.max(excess.ends()))
+        });
+        let used = gcra.usage(self.full, refills_from + self.gap.left(now)).used();
+        let reset_after = gcra.full_time(self.full).saturating_duration_since(now);
+        Usage::new(used.saturating_add(excess), self.quota.burst(), reset_after)
     }
 }
 
-/// `reply`, for a key that is full again at `idle`.
-fn ending_by(idle: Timestamp, Reply { verdict, usage }: Reply, now: Timestamp) -> Reply {
-    let until_idle = Denied::until(Reason::Exhausted, idle, now);
-    let sooner = |denied: Denied| {
-        let wait = denied.retry_after().into_iter().chain(until_idle.retry_after()).min();
-        Denied::new(denied.reason(), wait)
-    };
-    let shortened = |usage: Usage| {
-        let reset_after = usage.reset_after().min(idle.saturating_duration_since(now));
-        Usage::new(usage.used(), usage.limit(), reset_after).with_pause(usage.paused_for())
-    };
-    Reply { verdict: verdict.map_err(sooner), usage: usage.map(shortened) }
+fn is_faster(one: Quota, other: Quota) -> bool {
+    u128::from(one.permits()) * other.period().as_nanos()
+        > u128::from(other.permits()) * one.period().as_nanos()
+}
+
+fn state_words(quota: Quota, full: u64) -> [u64; 4] {
+    [quota.permits(), saturating_nanos(quota.period()), quota.burst(), full]
+}
+
+fn read_state([permits, period, burst, full]: [u64; 4]) -> Option<(Quota, u64)> {
+    let quota = Quota::new(permits, Duration::from_nanos(period)).ok()?;
+    Some((quota.try_with_burst(burst).ok()?, full)).filter(|_| full <= MAX_STATE)
 }

@@ -6,8 +6,8 @@
 
 mod bucket;
 mod fixed;
+mod pause;
 mod sliding;
-mod window;
 
 use std::format;
 use std::time::Duration;
@@ -134,7 +134,10 @@ impl Record {
                 (State::Sliding(sliding), reply)
             }
         };
-        let starts_a_key = matches!(request, Request::Take { .. } | Request::Pause { .. });
+        let starts_a_key = match request {
+            Request::Pause { until } => until > now,
+            _ => matches!(request, Request::Take { .. }),
+        };
         self.state = (!is_blank || starts_a_key).then_some(state);
         reply
     }

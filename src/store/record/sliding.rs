@@ -3,9 +3,10 @@
 //! This file only keeps the list. The grants that count are a [`Tally`], which gives the verdict.
 
 use std::iter;
+use std::time::Duration;
 use std::vec::Vec;
 
-use super::window::{unless_paused, window_reply};
+use super::pause::Pause;
 use crate::rule::{MAX_PERMITS, Tally, Window};
 use crate::store::backend::{Reply, Request};
 use crate::time::Timestamp;
@@ -15,7 +16,7 @@ pub(super) const MAX_GRANTS: usize = 4_096;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Sliding {
-    paused_until: Timestamp,
+    pause: Pause,
     /// Sorted by `ends`, and with at most [`MAX_PERMITS`] in all.
     grants: Vec<Grant>,
 }
@@ -35,16 +36,16 @@ impl Sliding {
             grants.iter().map(|&[ends, permits]| Grant { ends, permits }).collect();
         let total = grants.iter().try_fold(0, |sum: u64, grant| sum.checked_add(grant.permits))?;
         (total <= MAX_PERMITS && grants.is_sorted_by_key(|grant| grant.ends))
-            .then_some(Self { paused_until: Timestamp::from_nanos(paused_until), grants })
+            .then_some(Self { pause: Pause(Timestamp::from_nanos(paused_until)), grants })
     }
 
     pub(super) fn to_words(&self) -> Vec<u64> {
         let grants = self.grants.iter().flat_map(|grant| [grant.ends, grant.permits]);
-        iter::once(self.paused_until.as_nanos()).chain(grants).collect()
+        iter::once(self.pause.0.as_nanos()).chain(grants).collect()
     }
 
     pub(super) fn idle_at(&self) -> Timestamp {
-        self.paused_until.max(Timestamp::from_nanos(self.last_end()))
+        self.pause.0.max(Timestamp::from_nanos(self.last_end()))
     }
 
     pub(super) fn apply(&mut self, window: Window, request: Request, now: Timestamp) -> Reply {
@@ -53,14 +54,14 @@ impl Sliding {
         match request {
             Request::Take { n, .. } => {
                 let taken = self.tally_until(limit - n, now).take(n, 0, limit, now);
-                verdict = unless_paused(taken, self.paused_until, now)
-                    .map(|_| self.push(n, now + window.period(), now));
+                verdict =
+                    self.pause.gate(taken, now).map(|_| self.push(n, now + window.period(), now));
             }
             Request::Refund { n } => self.free_oldest(n, now),
-            Request::Pause { until } => self.paused_until = self.paused_until.max(until),
-            Request::Usage | Request::Reset => {}
+            _ => self.pause.follow(request, now),
         }
-        window_reply(verdict, self.tally_until(0, now).usage(limit, now), self.paused_until, now)
+        let usage = self.tally_until(0, now).usage(limit, now);
+        self.pause.reply(verdict.map(|()| Duration::ZERO), usage, now)
     }
 
     fn last_end(&self) -> u64 {

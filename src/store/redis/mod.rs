@@ -49,7 +49,6 @@ pub use super::error::{Error, ErrorKind};
 pub use super::health::Health;
 pub use super::lease::Leased;
 pub use super::options::{OnFailure, Options};
-pub use crate::rule::Rule;
 
 super::limiters::limiters! {
     /// A limit for each key, shared by every process that uses the same server and name.

@@ -68,30 +68,37 @@ impl Scripts {
     pub(super) fn call(&self, key: String, request: Request) -> Call<'_> {
         // Each script takes a count of permits and a time, whose meaning depends on the action.
         let (script, action, n, time) = match request {
-            Request::Take { n, max_wait, with_usage } => {
+            Request::Take { n, max_wait, with_usage, .. } => {
                 (&self.growing, with_usage.then_some("take"), n, micros(max_wait))
             }
             Request::Usage => (&self.frugal, Some("usage"), 0, 0.0),
             Request::Reset => (&self.frugal, Some("reset"), 0, 0.0),
+            Request::EndPause => (&self.frugal, Some("end_pause"), 0, 0.0),
             Request::Refund { n } => (&self.growing, Some("refund"), n, 0.0),
             Request::Pause { until } => {
-                (&self.growing, Some("pause"), 1, until.as_nanos().div_ceil(1_000) as f64)
+                (&self.growing, Some("pause"), 0, until.as_nanos().div_ceil(1_000) as f64)
             }
         };
-        Call { script, key, numbers: self.numbers(n, time), action }
+        let waits_out_pause = matches!(request, Request::Take { waits_out_pause: true, .. });
+        Call { script, key, numbers: self.numbers(n, time, waits_out_pause), action }
     }
 
     pub(super) fn history(&self, key: String) -> Call<'_> {
-        Call { script: &self.frugal, key, numbers: self.numbers(0, 0.0), action: Some("history") }
+        Call {
+            script: &self.frugal,
+            key,
+            numbers: self.numbers(0, 0.0, false),
+            action: Some("history"),
+        }
     }
 
-    fn numbers(&self, n: u64, time: f64) -> Vec<u8> {
+    fn numbers(&self, n: u64, time: f64, waits_out_pause: bool) -> Vec<u8> {
         let of_window = |window: Window, phase: f64| {
             let (limit, period) = (window.limit() as f64, micros(window.period()));
             pack(&[n as f64, time, limit, period, phase, micros(self.history)])
         };
         match self.rule.kind() {
-            RuleKind::TokenBucket(quota) => pack(&bucket_numbers(quota, n, time)),
+            RuleKind::TokenBucket(quota) => pack(&bucket_numbers(quota, n, time, waits_out_pause)),
             RuleKind::FixedWindow(window) | RuleKind::SlidingWindow(window) => {
                 of_window(window, -1.0)
             }
@@ -142,7 +149,7 @@ pub(super) fn read_reply(reply: Value) -> Result<Reply, Error> {
 /// Does the wide arithmetic here, so that the script has only to add and compare.
 ///
 /// With the wait and a pause bounded, the moment at which the bucket is full stays below 2⁵³.
-fn bucket_numbers(quota: Quota, n: u64, time: f64) -> [f64; 8] {
+fn bucket_numbers(quota: Quota, n: u64, time: f64, waits_out_pause: bool) -> [f64; 10] {
     // A permit takes `period / parts` microseconds.
     let (period, parts) = (quota.period().as_nanos(), u128::from(quota.permits()) * 1_000);
     // The finest unit of which two still add up exactly: a change of rate rounds to it.
@@ -154,7 +161,8 @@ fn bucket_numbers(quota: Quota, n: u64, time: f64) -> [f64; 8] {
     let (cost, cost_part) = time_of(n);
     let (slack, slack_part) = time_of(quota.burst().saturating_sub(n));
     let (unit, interval) = ((parts << shift) as f64, period as f64 / parts as f64);
-    [unit, interval, cost, cost_part, slack, slack_part, time, quota.burst() as f64]
+    let (burst, waits) = (quota.burst() as f64, f64::from(waits_out_pause));
+    [unit, interval, cost, cost_part, slack, slack_part, time, burst, n as f64, waits]
 }
 
 fn pack(numbers: &[f64]) -> Vec<u8> {

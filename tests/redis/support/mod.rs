@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use penstock::redis::{
-    AsyncRedisLimiter, Error, ErrorKind, Health, Options, RedisLimiter, Rule, WindowCounts,
+    AsyncRedisLimiter, Error, ErrorKind, Health, Options, RedisLimiter, WindowCounts,
 };
-use penstock::{Quota, Timestamp, Usage, Window};
+use penstock::{Quota, Rule, Timestamp, Usage, Window};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use relay::CLOCK_KEY;
 pub use relay::{Relay, Replies};
@@ -91,12 +91,6 @@ impl Stage {
 
     pub fn limiter_with(&self, name: &str, rule: impl Into<Rule>, with: Options) -> RedisLimiter {
         RedisLimiter::connect_with(&self.relay.url(), name, rule, with).unwrap()
-    }
-
-    /// A plain connection, whose scripts read this clock.
-    pub fn connection(&self) -> redis::Connection {
-        let client = redis::Client::open(self.relay.url()).unwrap();
-        client.get_connection().unwrap()
     }
 
     /// Sets the clock to `micros` after [`START`], and expires keys by it. Each must have an expiry.
@@ -193,6 +187,10 @@ impl Limiter {
 
     pub fn pause_until(&self, key: &str, until: Timestamp) -> Result<(), Error> {
         either!(self, pause_until(key, until))
+    }
+
+    pub fn end_pause(&self, key: &str) -> Result<(), Error> {
+        either!(self, end_pause(key))
     }
 
     /// Asks for a permit, and drops the call if it takes 50 ms.

@@ -60,8 +60,11 @@ elseif action == 'refund' then
   granted, changed = math.max(granted - n, 0), is_open
 elseif action == 'pause' and pause_end > math.max(now, resumes) then
   local last = math.max(ends, pause_end)
-  local record = struct.pack('>c4ddddd', 'psf1', last, pause_end, math.max(closes, pause_end), PAUSE, 0)
+  local record = struct.pack('>c4ddddd', 'psf1', last, pause_end, pause_end, PAUSE, 0)
   put_pause(record, last, newest == -2)
+elseif action == 'end_pause' and newest == -2 then
+  end_pause(ends)
+  resumes = 0
 elseif action == 'reset' then
   redis.call('DEL', key)
 end

@@ -27,10 +27,16 @@ local function append(record, ends, ended)
   redis.call('PEXPIREAT', key, expiry(ends))
 end
 
--- A pause is one more record, always the newest. To a client that knows nothing of pauses it looks
--- like a use above any limit, which lasts as long as the pause and as all before it.
+-- A pause is one more record, always the newest. It ends no sooner than the record before it, because
+-- the key expires when its newest record ends.
 local function drop_pause()
   redis.call('LTRIM', key, 0, -2)
+end
+
+-- `ends` is when the record before the pause ends, or zero if there is none.
+local function end_pause(ends)
+  drop_pause()
+  if ends > 0 then redis.call('PEXPIREAT', key, expiry(ends)) end
 end
 
 local function put_pause(record, ends, replacing)

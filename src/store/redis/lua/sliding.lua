@@ -49,6 +49,9 @@ elseif action == 'refund' and used > 0 then
 elseif action == 'pause' and pause_end > math.max(now, resumes) then
   local ends = math.max(last_ends, pause_end)
   put_pause(struct.pack('>c4ddd', 'pss1', ends, total, (total + pause_end) % WRAP), ends, resumes > 0)
+elseif action == 'end_pause' and resumes > 0 then
+  end_pause(last_ends)
+  resumes = 0
 elseif action == 'reset' then
   redis.call('DEL', key)
 end
