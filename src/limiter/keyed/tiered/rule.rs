@@ -55,7 +55,12 @@ impl<'a> TierRule<'a> {
             match (now.time() < refill.since()).then(|| now.read_again()) {
                 Some(later) if later.time() >= refill.since() => now = later,
                 _ => {
-                    return Debt::new(refill, Compressed(state & TOTAL), now.time(), tier.fastest());
+                    return Debt::new(
+                        refill,
+                        Compressed(state & TOTAL),
+                        now.time(),
+                        tier.fastest(),
+                    );
                 }
             }
         }
