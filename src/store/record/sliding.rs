@@ -77,7 +77,7 @@ impl Sliding {
     fn tally_until(&self, allowed: u64, now: Timestamp) -> Tally {
         let mut tally = Tally { closes: 0, used: 0 };
         for grant in self.grants[self.ended(now)..].iter().rev() {
-            tally = tally.charge(grant.permits);
+            tally = tally.correct(crate::rule::Correction::Charge(grant.permits));
             if tally.used > allowed {
                 tally.closes = tally.closes.max(grant.ends);
             }
