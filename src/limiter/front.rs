@@ -148,7 +148,7 @@ impl<H: Home, C: Clock> Feedback for Front<'_, H, C> {
     }
 
     fn pause_until(&self, until: Timestamp) {
-        self.home.holds().pause_until(until);
+        self.home.holds().pause_until(until, self.clock);
     }
 
     fn end_pause(&self) {

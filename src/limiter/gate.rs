@@ -90,7 +90,7 @@ impl<C: Clock> Gate<C> {
     /// assert!(gate.is_open_at(Timestamp::ZERO + minute));
     /// ```
     pub fn close_until(&self, until: Timestamp) {
-        if until > Timestamp::HORIZON { self.close() } else { self.closure.pause_until(until) }
+        if until > Timestamp::HORIZON { self.close() } else { self.closure.pause_until(until, &self.clock) }
     }
 
     /// Ends any closure, and wakes those who wait. A pause stays in force.
@@ -179,7 +179,7 @@ impl<C: Clock> Feedback for Gate<C> {
     fn adopt_used_at(&self, _: u64, _: Timestamp) {}
 
     fn pause_until(&self, until: Timestamp) {
-        self.pause.pause_until(until);
+        self.pause.pause_until(until, &self.clock);
     }
 
     fn end_pause(&self) {

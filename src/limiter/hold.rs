@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use crate::denied::{Denied, Reason};
 use crate::sync::{AtomicU64, Ordering, const_fn};
-use crate::time::{LOOK_AGAIN, Timestamp};
+use crate::time::{Clock, LOOK_AGAIN, Timestamp};
 
 /// The end of a hold that outlasts the horizon, and so never ends by itself.
 pub(crate) const NEVER: Timestamp = Timestamp::from_nanos(Timestamp::HORIZON.as_nanos() + 1);
@@ -49,8 +49,8 @@ pub(crate) trait Holds: Copy {
     /// The hold that is in force at `now`.
     fn at(self, now: Timestamp) -> Option<Hold>;
 
-    /// Makes the pause last until at least `until`.
-    fn pause_until(self, until: Timestamp);
+    /// Makes the pause last until at least `until`. `clock` is the limit's own.
+    fn pause_until(self, until: Timestamp, clock: &impl Clock);
 
     fn end_pause(self);
 
@@ -121,7 +121,7 @@ impl Holds for &Pause {
         })
     }
 
-    fn pause_until(self, until: Timestamp) {
+    fn pause_until(self, until: Timestamp, _: &impl Clock) {
         self.change(|word| word.max(word & STOPPED | until.min(NEVER).as_nanos()));
     }
 

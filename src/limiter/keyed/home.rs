@@ -93,7 +93,7 @@ impl KeyTable {
         let salt = if self.is_from_version_1 { 0 } else { super::table::spread(shape.tag) };
         let place = if shape.tag_mask == 0 { hash } else { KeyHash::new(hash.bits() << 1 ^ salt) };
         let key = self.debts.borrow(false).key(place, shape);
-        let home = KeyHome { keys: self, rule, key, hash, is_evicting: self.is_evicting, clock };
+        let home = KeyHome { keys: self, rule, key, hash, is_evicting: self.is_evicting };
         Front { home, clock }
     }
 
@@ -139,7 +139,6 @@ pub(crate) struct KeyHome<'a, R> {
     /// The same in every tier.
     hash: KeyHash,
     pub(crate) is_evicting: bool,
-    clock: &'a dyn Clock,
 }
 
 impl<R: KeyRule, C> Front<'_, KeyHome<'_, R>, C> {
@@ -337,11 +336,11 @@ impl<R: KeyRule> Holds for KeyHome<'_, R> {
             .then(|| holds.look_up(identity, self.rule.shape().tag, now))?
     }
 
-    fn pause_until(self, until: Timestamp) {
+    fn pause_until(self, until: Timestamp, clock: &impl Clock) {
         // A pause has no timestamp. If the table runs on ticks, its clock is decades ahead, and would
         // make every hold seem over. So the clock decides only what counts as lost, and only if it is
         // on the pause's own timeline.
-        let (reached, clock) = (self.table().time_reached(), self.clock.now());
+        let (reached, clock) = (self.table().time_reached(), clock.now());
         let times = [reached, if clock <= until { clock.max(reached) } else { reached }];
         let _ = self.keys.holds.place(self.identity(), Kind::Pause, times, |end| end.max(until));
     }

@@ -297,7 +297,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
 /// The calls that need no hasher, for a table in a file too.
 impl<K: ?Sized, C: Clock, S> Tiered<K, C, S> {
     #[inline(always)]
-    fn key_rule(&self, index: usize) -> TierRule<'_> {
+    fn key_rule(&self, index: usize) -> TierRule<'_, &C> {
         TierRule { tiers: &self.rule.tiers, index, clock: &self.clock }
     }
 

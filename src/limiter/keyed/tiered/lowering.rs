@@ -16,9 +16,9 @@ use super::tier::Tier;
 use crate::limiter::Now;
 use crate::limiter::keyed::table::Table;
 use crate::rule::{Quota, Rate};
-use crate::time::Timestamp;
+use crate::time::{Clock, Timestamp};
 
-impl TierRule<'_> {
+impl<C: Clock + Copy> TierRule<'_, C> {
     /// Changes `tier` from `time`, or else from now. For one setter at a time.
     pub(super) fn set_quota(
         self,
@@ -38,7 +38,7 @@ impl TierRule<'_> {
             old = old.max(shrunk_from);
         }
         tier.set_shrinking([new; 2]);
-        tier.set(quota, time, self.clock);
+        tier.set(quota, time, &self.clock);
         if old > new {
             tier.set_shrinking([new, old]);
             if !self.scale_excesses(table, tier, time, 0, [old, new]) {

@@ -28,12 +28,12 @@ pub(super) const TOTAL: u128 = (1 << Compressed::BITS) - 1;
 const UNKNOWN_TIER: Denied = Denied::new(Reason::UnknownTier, None);
 
 #[derive(Clone, Copy)]
-pub(super) struct TierRule<'a> {
+pub(super) struct TierRule<'a, C> {
     pub(super) tiers: &'a [Tier],
     /// The tier that the call names. There may be no such tier.
     pub(super) index: usize,
     /// For the time of a change of quota that is under way, which any call may have to fix.
-    pub(super) clock: &'a dyn Clock,
+    pub(super) clock: C,
 }
 
 #[inline]
@@ -41,7 +41,7 @@ pub(super) fn tier_of(entry: u128) -> usize {
     (entry >> Compressed::BITS) as usize % MAX_TIERS
 }
 
-impl<'a> TierRule<'a> {
+impl<'a, C: Clock + Copy> TierRule<'a, C> {
     #[inline(always)]
     fn tier(self) -> Result<&'a Tier, Denied> {
         self.tiers.get(self.index).ok_or(UNKNOWN_TIER)
@@ -51,7 +51,7 @@ impl<'a> TierRule<'a> {
     pub(super) fn debt_in(self, tier: &Tier, state: u128, mut now: Now<'_>) -> Debt {
         // The total is read after the time, or a rate that has been replaced could count up to it.
         loop {
-            let refill = tier.refill(self.clock);
+            let refill = tier.refill(&self.clock);
             match (now.time() < refill.since()).then(|| now.read_again()) {
                 Some(later) if later.time() >= refill.since() => now = later,
                 _ => {
@@ -67,7 +67,7 @@ impl<'a> TierRule<'a> {
     }
 }
 
-impl KeyRule for TierRule<'_> {
+impl<C: Clock + Copy> KeyRule for TierRule<'_, C> {
     #[inline(always)]
     fn shape(self) -> Shape {
         let in_place = |tier: usize| ((tier % MAX_TIERS) as u64) << (Compressed::BITS - u64::BITS);
@@ -78,7 +78,7 @@ impl KeyRule for TierRule<'_> {
     #[inline]
     fn absent(self, floor: u64) -> u128 {
         self.tier()
-            .map_or(0, |tier| tier.refill(self.clock).full_at(Timestamp::from_nanos(floor)).0)
+            .map_or(0, |tier| tier.refill(&self.clock).full_at(Timestamp::from_nanos(floor)).0)
     }
 
     #[inline(always)]
@@ -122,7 +122,7 @@ impl KeyRule for TierRule<'_> {
 }
 
 // Only a damaged file has a key in a tier that does not exist. It counts as idle.
-impl Eviction for TierRule<'_> {
+impl<C: Clock + Copy> Eviction for TierRule<'_, C> {
     #[inline]
     fn floor_of(self, entry: u128) -> u64 {
         self.idle_time(entry).as_nanos()
@@ -135,7 +135,7 @@ impl Eviction for TierRule<'_> {
 
     #[inline]
     fn idle_time(self, entry: u128) -> Timestamp {
-        let refill = self.tiers.get(tier_of(entry)).map(|tier| tier.refill(self.clock));
+        let refill = self.tiers.get(tier_of(entry)).map(|tier| tier.refill(&self.clock));
         refill.map_or(Timestamp::ZERO, |refill| refill.full_time(Compressed(entry & TOTAL)))
     }
 
