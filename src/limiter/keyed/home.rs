@@ -138,7 +138,7 @@ pub(crate) struct KeyHome<'a, R> {
     key: Key<'a>,
     /// The same in every tier.
     hash: KeyHash,
-    pub(crate) is_evicting: bool,
+    is_evicting: bool,
 }
 
 impl<R: KeyRule, C> Front<'_, KeyHome<'_, R>, C> {
@@ -146,6 +146,15 @@ impl<R: KeyRule, C> Front<'_, KeyHome<'_, R>, C> {
     #[inline(always)]
     pub(crate) fn prefetched(self) -> Self {
         self.home.key.prefetch();
+        self
+    }
+
+    /// If `may_evict`, a full table makes room for this key as an evicting one does. A table with an
+    /// overflow bucket was told what to do with newcomers, and goes on doing that.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn evicting_if(mut self, may_evict: bool) -> Self {
+        self.home.is_evicting |= may_evict && self.home.keys.overflow.is_none();
         self
     }
 }

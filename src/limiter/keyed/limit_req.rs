@@ -8,7 +8,6 @@ use super::hasher::KeyHasher;
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 use crate::limit::Control;
-use crate::limiter::Reservation;
 use crate::rule::Quota;
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -171,7 +170,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.verdict(self.buckets.reserve(key, 1, self.max_wait))
+        self.verdict(self.buckets.reserve(key, 1, self.max_wait).map(|booking| booking.delay()))
     }
 
     /// [`decide`](LimitReq::decide) at `now`.
@@ -179,7 +178,8 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.verdict(self.buckets.reserve_at(key, 1, self.max_wait, now))
+        let booked = self.buckets.reserve_at(key, 1, self.max_wait, now);
+        self.verdict(booked.map(|booking| booking.delay()))
     }
 
     /// One key's bucket, to read its usage or to reset it.
@@ -195,10 +195,22 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
         self.buckets.key(key)
     }
 
-    fn verdict(&self, booked: Result<Reservation<'_>, Denied>) -> Verdict {
-        match booked {
-            Ok(booking) if booking.delay().is_zero() => Verdict::Go,
-            Ok(booking) => Verdict::Delay(booking.delay()),
+    /// [`decide`](LimitReq::decide), in a zone that evicts for this call if `may_evict`.
+    #[cfg(feature = "tower")]
+    pub(crate) fn decide_evicting_if(&self, key: &K, may_evict: bool) -> Verdict
+    where
+        K: Hash,
+    {
+        let front = self.buckets.front(key).evicting_if(may_evict);
+        let moment = crate::limit::Moment::read(&front);
+        let booked = front.reserve(crate::rule::Ask::prepaid(1, self.max_wait), moment);
+        self.verdict(booked.map(|receipt| receipt.due.saturating_duration_since(moment.time())))
+    }
+
+    fn verdict(&self, delay: Result<Duration, Denied>) -> Verdict {
+        match delay {
+            Ok(Duration::ZERO) => Verdict::Go,
+            Ok(delay) => Verdict::Delay(delay),
             Err(denied) if denied.reason() == Reason::Exhausted => {
                 let wait = denied.retry_after().map(|wait| wait.saturating_sub(self.max_wait));
                 Verdict::Reject(Denied::new(Reason::Exhausted, wait))
