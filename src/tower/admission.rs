@@ -18,9 +18,9 @@ use http::request::Parts;
 use super::group::{Action, Group};
 use super::headers::{Fields, Report};
 use super::in_flight::InFlightCap;
-use super::limiters::{Budget, StoreCall};
+use super::limiters::{Budget, Charge, StoreCall};
 use super::marks::Marks;
-use super::policy::{Charge, Exemption, Policy};
+use super::policy::{Exemption, Policy};
 use super::refusal::Refusal;
 
 /// All of a layer that does not show in its type.
@@ -45,7 +45,8 @@ pub(super) struct Answered {
     reports: Vec<Report>,
 }
 
-pub(super) type AskingStores = Pin<Box<dyn Future<Output = Answered> + Send>>;
+/// What a request waits for: the stores' answer, or `None` at the end of a zone's delay.
+pub(super) type Wait = Pin<Box<dyn Future<Output = Option<Answered>> + Send>>;
 
 impl Admission {
     /// The only policy and a place, if that policy's verdict is all that is left to get.
@@ -72,7 +73,7 @@ impl Admission {
         &self,
         request: &Parts,
         cap: &G,
-    ) -> Result<AskingStores, Decision<G::Place>> {
+    ) -> Result<Wait, Decision<G::Place>> {
         let checked = self.decide(request, cap, Action::Check);
         if checked.verdict.is_err() {
             return Err(checked);
@@ -90,7 +91,7 @@ impl Admission {
                 (None, Err(refusal)) => return Err(Decision { verdict: Err(refusal), ..checked }),
             }
         }
-        Ok(Box::pin(ask_in_turn(calls)))
+        Ok(Box::pin(async { Some(ask_in_turn(calls).await) }))
     }
 
     /// Step 3, after the stores have `answered`.

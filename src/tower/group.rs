@@ -6,9 +6,9 @@
 use http::request::Parts;
 
 use super::headers::Report;
-use super::limiters::Budget;
+use super::limiters::{Budget, Charge};
 use super::marks::Marks;
-use super::policy::{Charge, Policy};
+use super::policy::Policy;
 use super::refusal::Refusal;
 use crate::denied::Denied;
 use crate::limit::{Call, Control, Limit, Moment, Receipt};

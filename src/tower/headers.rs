@@ -69,10 +69,11 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// The seconds until the budget is whole again.
+    /// The seconds until the budget is whole again. That is not known while it is stopped.
     #[inline]
     fn reset(&self) -> Option<u64> {
-        self.usage.map(|usage| whole_seconds(usage.reset_after().max(usage.paused_for())))
+        let usage = self.usage.filter(|usage| usage.paused_for() != Duration::MAX)?;
+        Some(whole_seconds(usage.reset_after().max(usage.paused_for())))
     }
 }
 

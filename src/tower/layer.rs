@@ -1,4 +1,4 @@
-//! The general layer's settings.
+//! The layer's settings.
 
 use core::fmt;
 use std::sync::Arc;
@@ -36,8 +36,8 @@ use crate::limiter::Bulkhead;
 ///
 /// | case | HTTP | gRPC |
 /// | --- | --- | --- |
-/// | over the limit, a cost above the burst, a key that is banned or paused, or a full table | 429, or [`Policy::with_status`] | `RESOURCE_EXHAUSTED` |
-/// | a limit [for all](Policy::for_all) is paused or closed, a store is down, or the bulkhead is full | 503 | `UNAVAILABLE` |
+/// | over the limit, a cost above the burst, a key that is banned or paused, or a full table that does not evict | 429, or [`Policy::with_status`] | `RESOURCE_EXHAUSTED` |
+/// | a limit [for all](Policy::for_all) is paused, stopped or closed, a store is down, or the bulkhead is full | 503 | `UNAVAILABLE` |
 /// | the closure finds no key, or a store's key is too long | 400 | `INVALID_ARGUMENT` |
 /// | no peer address, no such tier, or a foreign value in a store | 500 | `INTERNAL` |
 ///

@@ -11,7 +11,7 @@ use http::{Extensions, HeaderMap, StatusCode};
 
 use super::address::peer_in;
 use super::forwarded::ForwardedFor;
-use super::limiters::{Budget, Budgets, KeyedLimiter, Kind, Single, SingleWithoutUsage};
+use super::limiters::{Budget, Budgets, Charge, KeyedLimiter, Kind, Single, SingleWithoutUsage};
 use super::refusal::{MissingKey, Refusal};
 use crate::denied::{Denied, Reason};
 use crate::ip_key::IpKey;
@@ -23,7 +23,7 @@ type FromRequest<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
 ///
 /// Closures need a request's `Parts`, and moving those out and back costs as much as the limiter does.
 /// A policy without closures can do with these two references.
-pub(super) type Shortcut = dyn Fn(&HeaderMap, &Extensions) -> bool + Send + Sync;
+pub(super) type Shortcut = dyn Fn(&HeaderMap, &Extensions, Charge) -> bool + Send + Sync;
 
 /// One limit of a [`RateLimitLayer`](super::RateLimitLayer): a limiter, and what each request takes
 /// from it.
@@ -51,6 +51,7 @@ pub struct Policy {
     source: Arc<dyn Source>,
     shortcut: Option<Arc<Shortcut>>,
     kind: Kind,
+    may_evict: bool,
     name: Option<Arc<str>>,
     tier: Option<FromRequest<usize>>,
     cost: Option<FromRequest<u64>>,
@@ -62,7 +63,13 @@ pub struct Policy {
 impl Policy {
     /// Limits each [peer address](super::peer_address), as an [`IpKey`].
     ///
-    /// If the server does not supply that address, every request gets status 500, with the cause in
+    /// Strangers choose their addresses, and could fill the table to lock everybody else out. So a
+    /// full table forgets its least debt to let a newcomer in, as if it were
+    /// [`evicting`](crate::Keyed::evicting). This holds for the layer's calls only, and not for a table
+    /// that sends newcomers to an [overflow bucket](crate::Keyed::with_overflow).
+    /// [`without_eviction`](Policy::without_eviction) turns it off.
+    ///
+    /// If the server does not supply the address, every request gets status 500, with the cause in
     /// a `rate-limit-error` header.
     ///
     /// With an async limiter on a store, a fleet of servers shares the limit:
@@ -84,7 +91,8 @@ impl Policy {
         Self::by_found_address(limiter, |_, extensions| peer_in(extensions))
     }
 
-    /// Limits each client address that trusted proxies report.
+    /// Limits each client address that trusted proxies report. A full table makes room for a newcomer,
+    /// as it does for [`by_address`](Policy::by_address).
     pub fn behind_proxies(limiter: impl KeyedLimiter<IpKey>, proxies: ForwardedFor) -> Self {
         Self::by_found_address(limiter, move |headers, extensions| {
             proxies.client_in(headers, extensions)
@@ -134,6 +142,7 @@ impl Policy {
             source: Arc::new(Lookup { limiter, key_of }),
             shortcut: None,
             kind: L::KIND,
+            may_evict: false,
             name: None,
             tier: None,
             cost: None,
@@ -151,14 +160,13 @@ impl Policy {
         let policy = Self::by_key(limiter.clone(), move |request| {
             find_again(&request.headers, &request.extensions).map(IpKey::new)
         });
-        let shortcut = Arc::new(move |headers: &HeaderMap, extensions: &Extensions| {
-            let Some(key) = find(headers, extensions).map(IpKey::new) else { return false };
-            limiter.with_budget(&key, 0, |budget| match budget {
-                Budget::Local(limit, _) => limit.try_acquire(1).is_ok(),
-                Budget::Stored(_) => false,
-            })
+        let shortcut: Arc<Shortcut> = Arc::new(move |headers, extensions, charge| {
+            let key = find(headers, extensions).map(IpKey::new);
+            key.is_some_and(|key| limiter.take(&key, charge).is_ok())
         });
-        Self { shortcut: Some(shortcut), missing_key: MissingKey::OF_ADDRESS, ..policy }
+        // A shortcut can neither wait for a store nor tell a zone's delay.
+        let shortcut = matches!(L::KIND, Kind::Table | Kind::Tiered).then_some(shortcut);
+        Self { shortcut, may_evict: true, missing_key: MissingKey::OF_ADDRESS, ..policy }
     }
 
     /// Names the policy in [`Headers`](super::Headers) and in a [`Refusal`]. Any text will do.
@@ -180,7 +188,8 @@ impl Policy {
     }
 
     /// Takes as many permits as `cost_of` says, instead of one. A cost above the burst is refused
-    /// without `Retry-After`.
+    /// without `Retry-After`. A cost of zero passes a limit that is used up, paused or stopped, but
+    /// not a ban.
     #[must_use]
     pub fn with_cost(self, cost_of: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
         Self { cost: Some(Arc::new(cost_of)), shortcut: None, ..self }
@@ -191,6 +200,13 @@ impl Policy {
     pub fn exempt(mut self, is_exempt: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
         self.exemption.add(is_exempt);
         Self { shortcut: None, ..self }
+    }
+
+    /// Stops a policy by address from evicting, so that a full table refuses newcomers and forgets no
+    /// debt. A table that was itself made [`evicting`](crate::Keyed::evicting) still evicts.
+    #[must_use]
+    pub fn without_eviction(self) -> Self {
+        Self { may_evict: false, ..self }
     }
 
     /// Answers a request that is over this limit with `status` instead of 429.
@@ -226,6 +242,10 @@ impl Policy {
         self.kind == Kind::Store
     }
 
+    pub(super) fn is_zone(&self) -> bool {
+        self.kind == Kind::Zone
+    }
+
     pub(super) fn name(&self) -> Option<Arc<str>> {
         self.name.clone()
     }
@@ -234,22 +254,30 @@ impl Policy {
         self.source.window(charge.tier)
     }
 
+    /// What a request owes this policy if no closure says otherwise.
+    #[inline]
+    pub(super) fn plain_charge(&self) -> Charge {
+        Charge { tier: 0, cost: 1, may_evict: self.may_evict }
+    }
+
     /// What `request` owes this policy. `None` if it is exempt.
     #[inline]
     pub(super) fn charge(&self, request: &Parts) -> Option<Charge> {
+        let plain = self.plain_charge();
         (!self.exemption.covers(request)).then(|| Charge {
-            tier: self.tier.as_ref().map_or(0, |tier_of| tier_of(request)),
-            cost: self.cost.as_ref().map_or(1, |cost_of| cost_of(request)),
+            tier: self.tier.as_ref().map_or(plain.tier, |tier_of| tier_of(request)),
+            cost: self.cost.as_ref().map_or(plain.cost, |cost_of| cost_of(request)),
+            ..plain
         })
     }
 
-    /// Takes the charge from a local limiter, on its own.
+    /// Takes the charge from a local limiter, on its own, and tells how long to delay the request.
     #[inline]
-    pub(super) fn take(&self, request: &Parts) -> Result<(), Refusal> {
-        let Some(charge) = self.charge(request) else { return Ok(()) };
+    pub(super) fn take(&self, request: &Parts) -> Result<Duration, Refusal> {
+        let Some(charge) = self.charge(request) else { return Ok(Duration::ZERO) };
         match self.source.take(request, charge) {
             Some(verdict) => verdict.map_err(|denied| self.refusal(denied)),
-            None => self.without_key(),
+            None => self.without_key().map(|()| Duration::ZERO),
         }
     }
 
@@ -261,7 +289,7 @@ impl Policy {
         mut then: impl FnMut(Budget<'_>) -> T,
     ) -> Option<T> {
         let mut outcome = None;
-        self.source.with_budget(request, charge.tier, &mut |budget| outcome = Some(then(budget)));
+        self.source.with_budget(request, charge, &mut |budget| outcome = Some(then(budget)));
         outcome
     }
 
@@ -282,16 +310,11 @@ impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Policy")
             .field("name", &self.name)
+            .field("may_evict", &self.may_evict)
             .field("status", &self.status)
             .field("missing_key_status", &self.missing_key.status)
             .finish_non_exhaustive()
     }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Charge {
-    tier: usize,
-    pub(super) cost: u64,
 }
 
 /// The requests that a policy or a whole layer leaves alone.
@@ -318,10 +341,10 @@ impl Exemption {
 /// A [`Lookup`] without its types.
 trait Source: Send + Sync {
     /// Calls `then` unless the request has no key.
-    fn with_budget(&self, request: &Parts, tier: usize, then: &mut dyn FnMut(Budget<'_>));
+    fn with_budget(&self, request: &Parts, charge: Charge, then: &mut dyn FnMut(Budget<'_>));
 
     /// The common case in one call, which the compiler sees whole. `None` if the request has no key.
-    fn take(&self, request: &Parts, charge: Charge) -> Option<Result<(), Denied>>;
+    fn take(&self, request: &Parts, charge: Charge) -> Option<Result<Duration, Denied>>;
 
     fn window(&self, tier: usize) -> Option<Duration>;
 }
@@ -332,17 +355,12 @@ struct Lookup<L, K> {
 }
 
 impl<K: KeyOf, L: Budgets<K::Key>> Source for Lookup<L, K> {
-    fn with_budget(&self, request: &Parts, tier: usize, then: &mut dyn FnMut(Budget<'_>)) {
-        self.key_of.with_key(request, |key| self.limiter.with_budget(key, tier, then));
+    fn with_budget(&self, request: &Parts, charge: Charge, then: &mut dyn FnMut(Budget<'_>)) {
+        self.key_of.with_key(request, |key| self.limiter.with_budget(key, charge, then));
     }
 
-    fn take(&self, request: &Parts, charge: Charge) -> Option<Result<(), Denied>> {
-        self.key_of.with_key(request, |key| {
-            self.limiter.with_budget(key, charge.tier, |budget| match budget {
-                Budget::Local(limit, _) => limit.try_acquire(charge.cost),
-                Budget::Stored(_) => unreachable!("a store is asked through a future"),
-            })
-        })
+    fn take(&self, request: &Parts, charge: Charge) -> Option<Result<Duration, Denied>> {
+        self.key_of.with_key(request, |key| self.limiter.take(key, charge))
     }
 
     fn window(&self, tier: usize) -> Option<Duration> {

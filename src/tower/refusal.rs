@@ -36,10 +36,6 @@ enum Cause {
 }
 
 impl Refusal {
-    pub(super) fn over_limit(denied: Denied, status: StatusCode) -> Self {
-        Self { status, cause: Cause::OverLimit(denied), policy: None }
-    }
-
     /// `status` is for a client that is over its limit.
     pub(super) fn by_limiter(denied: Denied, status: StatusCode) -> Self {
         let (status, message) = match denied.reason() {
@@ -52,7 +48,9 @@ impl Refusal {
             | Reason::Crowded
             | Reason::Paused
             | Reason::Banned
-            | Reason::TooManyWaiters => return Self::over_limit(denied, status),
+            | Reason::TooManyWaiters => {
+                return Self { status, cause: Cause::OverLimit(denied), policy: None };
+            }
         };
         Self { status, cause: Cause::NotServing(denied, message), policy: None }
     }
@@ -97,8 +95,11 @@ impl Refusal {
     }
 
     /// How long until the request would pass, if that is known.
+    ///
+    /// Nobody knows when an operator will end a stop. The time in that [`Denied`] only tells a waiter
+    /// in this process when to look again, so it is not passed on to clients.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.denied()?.retry_after()
+        self.denied().filter(|denied| denied.reason() != Reason::Closed)?.retry_after()
     }
 
     /// The [name](super::Policy::with_name) of the policy that refused, if it was given one.

@@ -1,20 +1,23 @@
-//! The general layer at work: it acts on a decision, and finishes the response.
+//! The layer at work: it acts on a decision, and finishes the response.
 
 use core::fmt;
 use core::pin::Pin;
 use core::task::{Context, Poll};
+use core::time::Duration;
 use std::boxed::Box;
 
 use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
+use tokio::time::sleep;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::admission::{AskingStores, Decision};
+use super::admission::{Decision, Wait};
 use super::in_flight::{InFlightCap, Polled};
 use super::layer::RateLimitLayer;
 use super::marks::Marks;
+use super::policy::Policy;
 use super::respond::Respond;
 use super::stage::Stage;
 
@@ -58,7 +61,7 @@ where
             return self.decide_and_call(request);
         };
         if let Some(shortcut) = policy.shortcut() {
-            if shortcut(request.headers(), request.extensions()) {
+            if shortcut(request.headers(), request.extensions(), policy.plain_charge()) {
                 return RateLimitFuture::granted(inner, request, place);
             }
             // Asking twice does not show: a shortcut runs no user's closure, and nothing counts it.
@@ -67,7 +70,12 @@ where
         }
         let (head, body) = request.into_parts();
         match policy.take(&head) {
-            Ok(()) => RateLimitFuture::granted(inner, Request::from_parts(head, body), place),
+            Ok(Duration::ZERO) => {
+                RateLimitFuture::granted(inner, Request::from_parts(head, body), place)
+            }
+            Ok(delay) => {
+                RateLimitFuture::delayed(inner, Request::from_parts(head, body), place, delay)
+            }
             Err(refusal) => {
                 drop(place);
                 self.carry_out(Decision { verdict: Err(refusal), marks: None }, head, body)
@@ -81,6 +89,18 @@ impl<S: Service<R> + Clone, R, F, G: InFlightCap> RateLimitFuture<S, R, F, G> {
     fn granted(service: &mut S, request: R, place: G::Place) -> Self {
         let pending = Pending { place: Some(place), marks: None };
         Self { stage: Stage::call(service, request), pending, layer: None }
+    }
+
+    #[inline(never)]
+    fn delayed(service: &mut S, request: R, place: G::Place, delay: Duration) -> Self {
+        // The timer is made here, so that the delay counts from the call and not from the first poll.
+        let timer = sleep(delay);
+        let wait: Wait = Box::pin(async {
+            timer.await;
+            None
+        });
+        let pending = Pending { place: Some(place), marks: None };
+        Self { stage: Stage::hold(service, request, wait), pending, layer: None }
     }
 }
 
@@ -165,6 +185,11 @@ impl<F, G: InFlightCap> RateLimitLayer<F, G> {
                 if let Some(marks) = &mut marks {
                     marks.write(refusal.retry_after(), &mut response);
                 }
+                if self.admission.local.iter().any(Policy::is_zone)
+                    && let Some(denied) = refusal.denied()
+                {
+                    response.extensions_mut().insert(denied);
+                }
                 response.extensions_mut().insert(refusal);
                 return Some(response);
             }
@@ -182,7 +207,7 @@ pin_project! {
     /// asked may have taken its own.
     pub struct RateLimitFuture<S: Service<R>, R, F = (), G: InFlightCap = ()> {
         #[pin]
-        stage: Stage<S, R, AskingStores>,
+        stage: Stage<S, R, Wait>,
         pending: Pending<G::Place>,
         // Only for a request that waits for a store.
         layer: Option<RateLimitLayer<F, G>>,
@@ -224,7 +249,7 @@ where
         let this = self.project();
         let (layer, pending) = (this.layer, this.pending);
         let mut polled = this.stage.poll(cx, |answered, request| {
-            let layer = layer.take().expect("a request that waits has its layer");
+            let Some((answered, layer)) = answered.zip(layer.take()) else { return Ok(request) };
             let (mut head, body) = request.into_parts();
             let decision = layer.admission.finish(&head, &layer.cap, answered);
             let refusal = layer.act_on(decision, &mut head, pending);

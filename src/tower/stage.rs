@@ -1,4 +1,4 @@
-//! A request's way through either layer: it is refused, goes at once, or first waits for something.
+//! A request's way through the layer: it is refused, goes at once, or first waits for something.
 
 use core::pin::Pin;
 use core::task::{Context, Poll, ready};

@@ -7,8 +7,8 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use http::{Request, Response};
-use penstock::tower::{ForwardedFor, Policy, RateLimitLayer};
-use penstock::{Bulkhead, Keyed, KeyedWindow, Tiered, TokenBucket};
+use penstock::tower::{ForwardedFor, LimitReqLayer, Policy, RateLimitLayer};
+use penstock::{Bulkhead, Delay, Keyed, KeyedWindow, LimitReq, Tiered, TokenBucket};
 use tower::{Layer, Service, service_fn};
 
 use super::{SLOW, assert_no_heap, window};
@@ -52,6 +52,8 @@ fn the_layer_serves_by_each_policy_and_by_all_together() {
     for policy in &policies {
         assert_serves_without_heap(RateLimitLayer::new(policy.clone()).layer(inner));
     }
+    let zone = LimitReq::new(SLOW, 5, Delay::Never, 8);
+    assert_serves_without_heap(LimitReqLayer::new(zone).layer(inner));
     let all = policies.into_iter().fold(RateLimitLayer::unlimited(), RateLimitLayer::and);
     assert_serves_without_heap(all.with_bulkhead(Bulkhead::new(1)).with_dry_run(true).layer(inner));
 }

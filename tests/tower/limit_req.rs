@@ -12,7 +12,7 @@ use axum::extract::connect_info::MockConnectInfo;
 use axum::routing::get;
 use futures_util::future::join_all;
 use http::{Request, Response, StatusCode};
-use penstock::tower::{ForwardedFor, LimitReqLayer};
+use penstock::tower::{ForwardedFor, LimitReqLayer, Refusal};
 use penstock::{Delay, Denied, IpKey, LimitReq, ManualClock, Quota, Reason, TokioClock};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -65,6 +65,7 @@ async fn retry_after_is_rounded_up_and_a_retry_then_passes() {
         assert_eq!(refusal.headers()["retry-after"], header.to_string());
         let denied = Denied::new(Reason::Exhausted, Some(ms(period)));
         assert_eq!((refusal.extensions().get(), refusal.body().as_str()), (Some(&denied), ""));
+        assert_eq!(refusal.extensions().get::<Refusal>().unwrap().denied(), Some(denied));
         sleep(secs(header)).await;
         assert_eq!(call(&layer, from("192.0.2.1")).await.status(), 200);
     }

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod forwarded;
+mod full_table;
 mod headers;
 mod in_flight;
 mod ip_key;

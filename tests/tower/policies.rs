@@ -276,7 +276,8 @@ async fn a_closed_gate_is_unavailable_in_http_and_in_grpc() {
     let layer = RateLimitLayer::new(Policy::for_all(gate.clone()));
     assert_eq!(call(&layer, user("ada")).await.status(), 200);
     gate.close();
-    assert_eq!(call(&layer, user("ada")).await.status(), 503);
+    let http = call(&layer, user("ada")).await;
+    assert_eq!((http.status().as_u16(), field(&http, "retry-after").as_str()), (503, ""));
     let grpc = call(&layer, with_header(user("ada"), "content-type", b"application/grpc")).await;
     assert_eq!((grpc.status().as_u16(), field(&grpc, "grpc-status").as_str()), (200, "14"));
 }
@@ -287,6 +288,8 @@ async fn a_pause_for_all_is_unavailable_and_a_ban_is_too_many_requests() {
     let gate = Arc::new(Gate::new().with_clock(clock.clone()));
     let window = Arc::new(FixedWindow::new(Window::per_minute(5)).with_clock(clock.clone()));
     let users = Arc::new(Tiered::<str>::new(&[ONE], 64).with_clock(clock));
+    let paused_bucket = bucket(ONE);
+    paused_bucket.pause_until(until);
     gate.close_until(until);
     window.pause_until(until);
     users.ban_at("ada", until, Timestamp::ZERO).unwrap();
@@ -296,6 +299,7 @@ async fn a_pause_for_all_is_unavailable_and_a_ban_is_too_many_requests() {
         (Policy::for_all(gate.clone()).with_status(StatusCode::IM_A_TEAPOT), paused),
         (Policy::for_all_without_usage((bucket(ONE), gate)), paused),
         (Policy::for_all(window), paused),
+        (Policy::for_all(paused_bucket), paused),
         (Policy::by_borrowed_key(users, user_of), (429, "8", "")),
     ] {
         let layer = RateLimitLayer::new(policy);
@@ -305,6 +309,51 @@ async fn a_pause_for_all_is_unavailable_and_a_ban_is_too_many_requests() {
         let grpc = with_header(user("ada"), "content-type", b"application/grpc");
         assert_eq!(field(&call(&layer, grpc).await, "grpc-status"), code);
     }
+}
+
+#[tokio::test]
+async fn a_request_that_costs_nothing_passes_a_pause_but_not_a_ban() {
+    let users = Arc::new(Tiered::<str>::new(&[ONE], 64).with_clock(ManualClock::new()));
+    users.ban("eve", users.now() + secs(90)).unwrap();
+    users.key("ada", 0).pause_until(users.now() + secs(90));
+    let layer = RateLimitLayer::new(Policy::by_borrowed_key(users, user_of).with_cost(|_| 0));
+    for layer in [
+        layer.clone(),
+        layer.clone().with_headers(Headers::XRateLimit),
+        layer.and(Policy::for_all(bucket(Quota::per_hour(5)))),
+    ] {
+        assert_eq!(statuses(&layer, ["ada", "eve"].map(user)).await, [200, 429]);
+        let refused = call(&layer, user("eve")).await;
+        let denied = refused.extensions().get::<Refusal>().unwrap().denied().unwrap();
+        assert_eq!(
+            (denied.reason(), field(&refused, "retry-after")),
+            (Reason::Banned, "90".into())
+        );
+    }
+}
+
+#[cfg(all(feature = "host", target_os = "linux"))]
+#[tokio::test]
+async fn a_stopped_limit_is_unavailable_and_promises_no_time() {
+    let limit = Arc::new(penstock::host::HostLimiter::in_process(ONE).unwrap());
+    let layer = RateLimitLayer::new(Policy::for_all(limit.clone()))
+        .with_headers(Headers::XRateLimit)
+        .with_headers(Headers::Draft12);
+    limit.pause();
+    let http = call(&layer, user("ada")).await;
+    assert_eq!(http.status(), 503);
+    let names = ["rate-limit-error", "retry-after", "x-ratelimit-reset", "ratelimit"];
+    assert_eq!(
+        names.map(|name| field(&http, name)),
+        ["the service is closed", "", "", r#""default";a=0"#]
+    );
+    let grpc = call(&layer, with_header(user("ada"), "content-type", b"application/grpc")).await;
+    assert_eq!(
+        ["grpc-status", "grpc-retry-pushback-ms"].map(|name| field(&grpc, name)),
+        ["14", ""]
+    );
+    limit.resume();
+    assert_eq!(call(&layer, user("ada")).await.status(), 200);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use core::time::Duration;
 use std::io::{Cursor, Write};
 
-use super::{Budget, Budgets, KeyedLimiter, Kind, window_of};
+use super::{Budget, Budgets, Charge, KeyedLimiter, Kind, window_of};
 use crate::host::HostTable;
 use crate::ip_key::IpKey;
 use crate::time::Clock;
@@ -18,8 +18,11 @@ where
 impl<Q: KeyBytes + ?Sized, C: Clock + Send + Sync + 'static> Budgets<Q> for HostTable<C> {
     const KIND: Kind = Kind::Tiered;
 
-    fn with_budget<T>(&self, key: &Q, tier: usize, then: impl FnOnce(Budget<'_>) -> T) -> T {
-        key.with_bytes(|bytes| then(Budget::of(&self.key(bytes, tier))))
+    fn with_budget<T>(&self, key: &Q, charge: Charge, then: impl FnOnce(Budget<'_>) -> T) -> T {
+        key.with_bytes(|bytes| {
+            let front = self.front(bytes, charge.tier).evicting_if(charge.may_evict);
+            then(Budget::of(&front.prefetched()))
+        })
     }
 
     fn window(&self, tier: usize) -> Option<Duration> {

@@ -4,6 +4,7 @@
 mod host;
 #[cfg(any(feature = "redis-plain", feature = "postgres", feature = "zookeeper"))]
 mod store;
+mod zone;
 
 use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
@@ -12,6 +13,7 @@ use core::time::Duration;
 use std::boxed::Box;
 use std::sync::Arc;
 
+pub(super) use self::zone::Zone;
 use super::refusal::StoreFailure;
 use crate::denied::Denied;
 use crate::limit::{Control, Limit};
@@ -40,7 +42,16 @@ pub trait Budgets<Q: ?Sized>: Send + Sync + 'static {
     const KIND: Kind;
 
     /// Lends the budget to `then`, since it may be a view that lives on the stack.
-    fn with_budget<T>(&self, key: &Q, tier: usize, then: impl FnOnce(Budget<'_>) -> T) -> T;
+    fn with_budget<T>(&self, key: &Q, charge: Charge, then: impl FnOnce(Budget<'_>) -> T) -> T;
+
+    /// Takes the charge from a local limiter, and tells how long the request has to be delayed.
+    #[inline]
+    fn take(&self, key: &Q, charge: Charge) -> Result<Duration, Denied> {
+        self.with_budget(key, charge, |budget| match budget {
+            Budget::Local(limit, _) => limit.try_acquire(charge.cost).map(|()| Duration::ZERO),
+            Budget::Stored(_) => unreachable!("a store is asked through a future"),
+        })
+    }
 
     /// The time in which a whole budget comes back, if it is known.
     fn window(&self, tier: usize) -> Option<Duration>;
@@ -53,6 +64,17 @@ pub enum Kind {
     Table,
     Tiered,
     Store,
+    /// A `LimitReq`, which is the only kind that delays requests. It is alone in its layer.
+    Zone,
+}
+
+/// What one request owes a policy.
+#[derive(Clone, Copy, Debug)]
+pub struct Charge {
+    pub(super) tier: usize,
+    pub(super) cost: u64,
+    /// Whether a full table may forget another key's debt to make room for the request's key.
+    pub(super) may_evict: bool,
 }
 
 /// What one request is charged to.
@@ -86,7 +108,7 @@ impl<L: Control + Send + Sync + 'static> Budgets<()> for Single<L> {
     const KIND: Kind = Kind::Single;
 
     #[inline]
-    fn with_budget<T>(&self, (): &(), _: usize, then: impl FnOnce(Budget<'_>) -> T) -> T {
+    fn with_budget<T>(&self, (): &(), _: Charge, then: impl FnOnce(Budget<'_>) -> T) -> T {
         then(Budget::of(&self.0))
     }
 
@@ -102,7 +124,7 @@ impl<L: Limit + Send + Sync + 'static> Budgets<()> for SingleWithoutUsage<L> {
     const KIND: Kind = Kind::Single;
 
     #[inline]
-    fn with_budget<T>(&self, (): &(), _: usize, then: impl FnOnce(Budget<'_>) -> T) -> T {
+    fn with_budget<T>(&self, (): &(), _: Charge, then: impl FnOnce(Budget<'_>) -> T) -> T {
         then(Budget::Local(&self.0, None))
     }
 
@@ -111,9 +133,9 @@ impl<L: Limit + Send + Sync + 'static> Budgets<()> for SingleWithoutUsage<L> {
     }
 }
 
-/// Writes both traits for a table in this process, from its view of a key and its window.
+/// Writes both traits for a table in this process, from its front for a key and its window.
 macro_rules! table {
-    ($table:ident, $kind:ident, |$this:ident, $key:ident, $tier:pat_param| $view:expr, $window:expr) => {
+    ($table:ident, $kind:ident, |$this:ident, $key:ident, $tier:pat_param| $front:expr, $window:expr) => {
         #[diagnostic::do_not_recommend]
         impl<K, Q, C, S> KeyedLimiter<Q> for $table<K, C, S>
         where
@@ -137,11 +159,11 @@ macro_rules! table {
             fn with_budget<T>(
                 &self,
                 key: &Q,
-                $tier: usize,
+                charge: Charge,
                 then: impl FnOnce(Budget<'_>) -> T,
             ) -> T {
-                let ($this, $key): (_, &K) = (self, key.borrow());
-                then(Budget::of(&$view))
+                let ($this, $key, $tier): (_, &K, _) = (self, key.borrow(), charge.tier);
+                then(Budget::of(&$front.evicting_if(charge.may_evict).prefetched()))
             }
 
             fn window(&self, $tier: usize) -> Option<Duration> {
@@ -152,9 +174,9 @@ macro_rules! table {
     };
 }
 
-table!(Keyed, Table, |table, key, _| table.key(key), Some(window_of(table.quota())));
-table!(KeyedWindow, Table, |table, key, _| table.key(key), Some(table.window().period()));
-table!(Tiered, Tiered, |table, key, tier| table.key(key, tier), table.quota(tier).map(window_of));
+table!(Keyed, Table, |table, key, _| table.front(key), Some(window_of(table.quota())));
+table!(KeyedWindow, Table, |table, key, _| table.front(key), Some(table.window().period()));
+table!(Tiered, Tiered, |table, key, tier| table.front(key, tier), table.quota(tier).map(window_of));
 
 macro_rules! pointer {
     ($pointer:ty) => {
@@ -167,10 +189,15 @@ macro_rules! pointer {
             fn with_budget<T>(
                 &self,
                 key: &Q,
-                tier: usize,
+                charge: Charge,
                 then: impl FnOnce(Budget<'_>) -> T,
             ) -> T {
-                L::with_budget(self, key, tier, then)
+                L::with_budget(self, key, charge, then)
+            }
+
+            #[inline]
+            fn take(&self, key: &Q, charge: Charge) -> Result<Duration, Denied> {
+                L::take(self, key, charge)
             }
 
             fn window(&self, tier: usize) -> Option<Duration> {

@@ -6,7 +6,7 @@ use std::boxed::Box;
 use std::string::ToString;
 use std::sync::Arc;
 
-use super::{Budget, Budgets, KeyedLimiter, Kind, StoreCall, StoreFailure, window_of};
+use super::{Budget, Budgets, Charge, KeyedLimiter, Kind, StoreCall, StoreFailure, window_of};
 use crate::rule::RuleKind;
 use crate::store::{Engine, Error, ErrorKind};
 
@@ -19,7 +19,7 @@ macro_rules! stores {
         impl<Q: Display + ?Sized> Budgets<Q> for $limiter {
             const KIND: Kind = Kind::Store;
 
-            fn with_budget<T>(&self, key: &Q, _: usize, then: impl FnOnce(Budget<'_>) -> T) -> T {
+            fn with_budget<T>(&self, key: &Q, _: Charge, then: impl FnOnce(Budget<'_>) -> T) -> T {
                 then(Budget::Stored(&|cost, with_usage| call(&self.0, key, cost, with_usage)))
             }
 
