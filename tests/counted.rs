@@ -1,5 +1,8 @@
 //! What `Counted` counts, and what it leaves alone.
 
+#[path = "common/plumbing.rs"]
+mod plumbing;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -8,6 +11,7 @@ use penstock::{
     Clock, Control, Counted, Feedback, Headroom, Limit, ManualClock, PerCall, Quota, Settle,
     Sharded, Timestamp, TokenBucket, queue, try_acquire_all_at,
 };
+use plumbing::Plumbed;
 
 const T0: Timestamp = Timestamp::ZERO;
 const SECOND: Duration = Duration::from_secs(1);
@@ -81,7 +85,7 @@ fn waiters_keep_their_place_in_line() {
     let counted = Counted::new(bucket(1));
     let due = [(); 3].map(|()| counted.book_at(1, Duration::MAX, T0).unwrap());
     assert_eq!(due, [T0, T0 + SECOND, T0 + 2 * SECOND]);
-    counted.park_on_clock(due[2]);
+    counted.waits_on().unwrap().park_until(due[2]);
     assert_eq!((counted.now(), counts(&counted)), (due[2], (3, 0, 0)));
 }
 

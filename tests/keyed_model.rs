@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use common::*;
-use penstock::{Keyed, KeyedWindow, Limit, Tiered, Timestamp, Window};
+use penstock::{Keyed, KeyedWindow, Tiered, Timestamp, Window};
 use proptest::collection::vec;
 use proptest::prelude::*;
 

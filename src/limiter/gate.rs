@@ -90,7 +90,11 @@ impl<C: Clock> Gate<C> {
     /// assert!(gate.is_open_at(Timestamp::ZERO + minute));
     /// ```
     pub fn close_until(&self, until: Timestamp) {
-        if until > Timestamp::HORIZON { self.close() } else { self.closure.pause_until(until, &self.clock) }
+        if until > Timestamp::HORIZON {
+            self.close()
+        } else {
+            self.closure.pause_until(until, &self.clock)
+        }
     }
 
     /// Ends any closure, and wakes those who wait. A pause stays in force.

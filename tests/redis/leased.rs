@@ -2,6 +2,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use penstock::plumbing::Call;
 use penstock::redis::{ErrorKind, Leased, OnFailure, Options, RedisLimiter};
 use penstock::{Limit, Quota, Reason, Timestamp, TokenBucket};
 
@@ -34,7 +35,8 @@ fn calls_are_answered_while_the_server_is_frozen() {
         Reason::OutOfRange
     );
     assert!(
-        limit.take_at(1, 39, limit.now()).is_ok() && limit.take_at(1, 39, limit.now()).is_err()
+        limit.plumb_take(Call::new(1, limit.now()).keeping(39)).is_ok()
+            && limit.plumb_take(Call::new(1, limit.now()).keeping(39)).is_err()
     );
     assert_eq!(limit.acquire_up_to(9), 9);
     assert_eq!(flood(&limit, 100), 30);

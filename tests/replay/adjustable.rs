@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use penstock::plumbing::Call;
 use penstock::{Adjustable, Feedback, Limit, Quota, Reason, Settle, Timestamp};
 
 use super::script::Script;
@@ -124,7 +125,7 @@ pub fn replay(bytes: &[u8]) {
                 let keep = if script.pick(4) == 0 { script.permits(quota.burst()) } else { 0 };
                 let need = if n == 0 { 0 } else { n.saturating_add(keep) };
                 let checked = limit.check_at(need, now);
-                let verdict = limit.take_at(n, keep, now);
+                let verdict = limit.plumb_take(Call::new(n, now).keeping(keep));
                 assert_eq!(checked.err(), verdict.as_ref().err().copied());
                 assert_eq!(verdict.is_ok(), need <= available);
                 match verdict {
@@ -151,7 +152,7 @@ pub fn replay(bytes: &[u8]) {
                 assert_eq!(limit.quota(), quota);
                 model.change(quota, now);
                 if let Some((receipt, _)) = newest_take.take() {
-                    assert!(!limit.undo(receipt), "undone across a change");
+                    assert!(!limit.plumb_undo(receipt), "undone across a change");
                 }
             }
             9 if model.can_hold(n, now) => {
@@ -173,7 +174,7 @@ pub fn replay(bytes: &[u8]) {
             }
             12 => {
                 if let Some((receipt, spent)) = newest_take.take()
-                    && limit.undo(receipt)
+                    && limit.plumb_undo(receipt)
                 {
                     model.spent = spent;
                 }

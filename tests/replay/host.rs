@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use penstock::host::{HostLimiter, HostTable, Options};
+use penstock::plumbing::Call;
 use penstock::{Control, Feedback, Quota, Rule, Timestamp, Window};
 
 use crate::script::Script;
@@ -85,7 +86,11 @@ fn call_limit(limit: &(impl Feedback + Control), script: &mut Script<'_>, n: u64
         5 => _ = limit.usage_at(now),
         6 => _ = limit.check_at(n, now),
         7 => _ = limit.try_acquire(n),
-        8 => _ = limit.take_at(n, script.permits(8), now).map(|receipt| limit.undo(receipt)),
+        8 => {
+            _ = limit
+                .plumb_take(Call::new(n, now).keeping(script.permits(8)))
+                .map(|receipt| limit.plumb_undo(receipt))
+        }
         9 => assert!(limit.acquire_up_to_at(n, now) <= n),
         _ => _ = limit.try_acquire_at(n, now),
     }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use penstock::plumbing::Call;
 use penstock::{
-    Feedback, FixedWindow, Limit, Reason, Settle, SlidingWindow, Timestamp, Usage, Window,
+    Control, Feedback, FixedWindow, Limit, Reason, Settle, SlidingWindow, Timestamp, Usage, Window,
 };
 
 use crate::plain_windows::{Plain, PlainCounter, PlainLog};
@@ -90,7 +91,7 @@ impl<W: Feedback, P: Plain> Pair<W, P> {
         let now = nanos(at);
         let expected = self.verdict(n, keep, now);
         let checked = self.real.check_at(if n == 0 { 0 } else { n.saturating_add(keep) }, at);
-        let taken = self.real.take_at(n, keep, at);
+        let taken = self.real.plumb_take(Call::new(n, at).keeping(keep));
         assert_eq!(checked.err(), taken.as_ref().err().copied());
         let answer = checked.map_err(|denied| denied.retry_after().map(|wait| wait.as_nanos()));
         assert_eq!(answer, expected, "{n} permits, keeping {keep}, at {now}");
@@ -98,7 +99,7 @@ impl<W: Feedback, P: Plain> Pair<W, P> {
             Ok(receipt) => {
                 self.plain.charge(n, now);
                 if undo {
-                    assert_eq!(self.real.undo(receipt), self.plain.undo(n, now));
+                    assert_eq!(self.real.plumb_undo(receipt), self.plain.undo(n, now));
                 }
             }
             Err(_) if now < self.paused_until => {}
@@ -224,7 +225,9 @@ pub fn sliding_with_late_returns(bytes: &[u8]) {
     while !calls.script.is_over() {
         let (at, n) = (calls.stamp(), calls.script.permits(window.limit()));
         if calls.script.pick(3) > 0 || standing.is_empty() {
-            standing.extend(real.take_at(n, 0, at).map(|receipt| (at, n, receipt)));
+            standing.extend(
+                real.plumb_take(Call::new(n, at).keeping(0)).map(|receipt| (at, n, receipt)),
+            );
             continue;
         }
         let chosen = usize::from(calls.script.pick(255)) % standing.len();
@@ -232,7 +235,7 @@ pub fn sliding_with_late_returns(bytes: &[u8]) {
         match calls.script.pick(3) {
             0 => real.refund_at(n, granted),
             1 => _ = real.give_back(n, granted),
-            _ => _ = real.undo(receipt),
+            _ => _ = real.plumb_undo(receipt),
         }
     }
     let grants: Vec<_> = standing.into_iter().map(|(at, n, _)| (at, n)).collect();

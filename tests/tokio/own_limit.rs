@@ -3,9 +3,7 @@
 use std::cell::RefCell;
 
 use futures_util::{SinkExt, StreamExt, sink, stream};
-use penstock::{
-    Counted, Denied, Fair, Limit, PacedSink, PacedStream, PerCall, Receipt, Timestamp, queue,
-};
+use penstock::{Counted, Denied, Fair, Limit, PacedSink, PacedStream, PerCall, Timestamp, queue};
 
 use crate::{Bucket, Watched, drained};
 
@@ -41,39 +39,34 @@ impl Limit for Metered {
     fn available_at(&self, now: Timestamp) -> u64 {
         self.bucket.available_at(now)
     }
-
-    fn take_at(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        self.takes.borrow_mut().push("in a group");
-        self.bucket.take_at(n, keep, now)
-    }
 }
 
-/// `limit` behind each kind of wrapper, and the take that a grant should reach it as.
-fn wrapped(limit: &Metered) -> [(Box<dyn Limit + '_>, &'static str); 5] {
+/// `limit` behind each kind of wrapper.
+fn wrapped(limit: &Metered) -> [Box<dyn Limit + '_>; 5] {
     [
-        (Box::new(limit), "granted"),
-        (Box::new(Counted::new(limit)), "granted"),
-        (Box::new(PerCall::new(limit)), "granted"),
-        (Box::new((limit,)), "in a group"),
-        (Box::new([limit]), "in a group"),
+        Box::new(limit),
+        Box::new(Counted::new(limit)),
+        Box::new(PerCall::new(limit)),
+        Box::new((limit,)),
+        Box::new([limit]),
     ]
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_async_wait_is_one_take_however_often_it_looks() {
     let metered = Metered::new();
-    for (limit, take) in wrapped(&metered) {
+    for limit in wrapped(&metered) {
         Fair::new(&limit, 1).acquire(1).await.unwrap();
         assert_eq!(PacedStream::new(stream::repeat(()), &limit).next().await, Some(Ok(())));
         assert!(PacedSink::new(sink::drain(), &limit).send(()).await.is_ok());
-        assert_eq!(metered.takes.take(), [take; 3]);
+        assert_eq!(metered.takes.take(), ["granted"; 3]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_queue_takes_as_a_direct_call_would() {
     let metered = Metered::new();
-    for (limit, take) in wrapped(&metered) {
+    for limit in wrapped(&metered) {
         let (sender, mut receiver) = queue::bounded(1, &limit);
         sender.try_send(()).unwrap();
         assert!(limit.try_acquire(1).is_err());
@@ -81,7 +74,7 @@ async fn a_queue_takes_as_a_direct_call_would() {
         assert!(receiver.try_recv().is_err());
         assert_eq!(metered.takes.take(), refusal);
         assert_eq!(receiver.recv_async().await, Ok(()));
-        assert_eq!(metered.takes.take().pop(), Some(take));
+        assert_eq!(metered.takes.take().pop(), Some("granted"));
     }
 }
 

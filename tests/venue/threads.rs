@@ -6,8 +6,8 @@ use std::thread;
 
 use penstock::queue::{self, TryRecvError};
 use penstock::{
-    Clock, Denied, Feedback, FixedWindow, Headroom, Limit, ManualClock, Quota, Reason, Settle,
-    SlidingWindow, Timestamp, TokenBucket, Window,
+    Clock, Control, Denied, Feedback, FixedWindow, Headroom, Limit, ManualClock, Quota, Reason,
+    Settle, SlidingWindow, Timestamp, TokenBucket, Window,
 };
 
 use crate::common::*;

@@ -3,6 +3,8 @@
 // Each file uses its own part.
 #![allow(dead_code, unused_imports)]
 
+#[path = "../../../tests/common/plumbing.rs"]
+mod plumbing;
 #[path = "../../../tests/common/spans.rs"]
 mod spans;
 
@@ -10,6 +12,7 @@ use std::sync::Arc;
 
 use loom::sync::atomic::{AtomicU64, Ordering};
 use penstock::{Clock, Limit, Quota, Timestamp};
+pub use plumbing::Plumbed;
 pub use spans::{assert_calls_within_quota, assert_within_quota};
 
 pub const T0: Timestamp = Timestamp::ZERO;
