@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use penstock::host::{HostLimiter, HostTable};
-use penstock::{Limit, Timestamp};
+use penstock::{Feedback, Limit, Timestamp};
 use serde_json::{Value, json};
 
 use crate::common::*;
@@ -35,6 +35,12 @@ impl Shell {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// The command succeeds, and says what is still in force.
+    #[track_caller]
+    fn warns(&self, args: &[&str], what: &str) {
+        self.fails(args, 0, what);
+    }
+
     #[track_caller]
     fn fails(&self, args: &[&str], code: i32, cause: &str) {
         let output = self.command(args).output().unwrap();
@@ -47,6 +53,12 @@ impl Shell {
 
     fn show(&self, args: &[&str]) -> Value {
         serde_json::from_str(&self.ok(&[&["show", "f", "--json"], args].concat())).unwrap()
+    }
+
+    /// The flags that `show --json` sets.
+    fn holds(&self, args: &[&str]) -> Vec<&str> {
+        let shown = self.show(args);
+        ["paused", "stopped", "banned"].into_iter().filter(|flag| shown[flag] == true).collect()
     }
 }
 
@@ -71,7 +83,7 @@ fn show_prints_the_state_as_text_and_as_json() {
     );
     let expected = json!({
         "rule": "100/h burst 20", "limit": 20, "used": 0, "remaining": 20,
-        "reset_after": 0.0, "paused": false, "paused_for": 0.0,
+        "reset_after": 0.0, "paused": false, "paused_for": 0.0, "stopped": false, "banned": false,
     });
     assert_eq!(shell.show(&[]), expected);
 }
@@ -90,18 +102,33 @@ fn set_keeps_what_is_used_and_reset_forgets_it() {
 }
 
 #[test]
-fn a_pause_lasts_for_its_time_or_until_resume() {
+fn a_pause_outlasts_a_stop_and_a_plain_resume_says_so() {
     let shell = Shell::with("10/day");
     shell.fails(&["pause", "f", "30"], 2, "unit");
+    shell.ok(&["take", "f", "3"]);
     shell.ok(&["pause", "f", "1h 30min"]);
-    assert!((5_300.0..5_401.0).contains(&shell.show(&[])["paused_for"].as_f64().unwrap()));
     shell.ok(&["pause", "f"]);
-    assert!(shell.ok(&["show", "f"]).ends_with("paused     until lifted\n"));
-    assert_eq!(
-        (&shell.show(&[])["paused"], &shell.show(&[])["paused_for"]),
-        (&json!(true), &Value::Null)
-    );
-    shell.fails(&["take", "f"], 1, "paused until lifted");
+    shell.warns(&["resume", "f"], "`penstock resume --all` ends that");
+    assert!((5_000.0..5_401.0).contains(&shell.show(&[])["paused_for"].as_f64().unwrap()));
+    assert_eq!(shell.holds(&[]), ["paused"]);
+    assert!(shell.ok(&["show", "f"]).contains("\npaused     for 1h "));
+    shell.fails(&["take", "f"], 1, "paused; retry after");
+
+    shell.ok(&["pause", "f"]);
+    shell.ok(&["resume", "f", "--all"]);
+    assert_eq!(shell.show(&[])["remaining"], 7);
+}
+
+#[test]
+fn a_stop_outlasts_a_reset_and_waiters_sit_it_out() {
+    let shell = Shell::with("10/day");
+    shell.ok(&["pause", "f", "1h"]);
+    shell.ok(&["pause", "f"]);
+    shell.warns(&["reset", "f"], "still stopped until resumed: `penstock resume` ends that");
+    assert!(shell.ok(&["show", "f"]).ends_with("stopped    until resumed\n"));
+    assert_eq!(shell.holds(&[]), ["paused", "stopped"]);
+    assert_eq!(shell.show(&[])["paused_for"], Value::Null);
+    shell.fails(&["take", "f"], 1, "stopped until `penstock resume`");
 
     let mut waiter = shell.command(&["take", "f", "4", "--wait"]).spawn().unwrap();
     std::thread::sleep(ms(100));
@@ -115,6 +142,7 @@ fn a_pause_lasts_for_its_time_or_until_resume() {
 fn a_pause_past_the_horizon_is_still_one_to_wait_for() {
     let shell = Shell::with("10/day");
     shell.ok(&["pause", "f", "100years"]);
+    assert!(shell.ok(&["show", "f"]).ends_with("paused     until lifted\n"));
     let limit = HostLimiter::attach(shell.0.file("f")).unwrap();
     assert_eq!(
         limit.check_at(1, Timestamp::HORIZON - secs(1)).unwrap_err().retry_after(),
@@ -185,27 +213,58 @@ fn a_table_counts_for_each_key_in_its_tier() {
     shell.ok(&["take", "f", "2", "--key", "ada"]);
     shell.fails(&["take", "f", "--key", "ada"], 1, "used up");
     shell.ok(&["take", "f", "--key", "ada", "--tier", "1"]);
-    assert_eq!(HostTable::attach(shell.0.file("f")).unwrap().key(b"ada", 1).available(), 2);
+    assert_eq!(HostTable::attach(shell.0.file("f")).unwrap().key(b"ada", 1).available(), 4);
 
     shell.ok(&["set", "f", "9/day", "--tier", "1"]);
-    assert_eq!(shell.show(&["--key", "ada", "--tier", "1"])["remaining"], 6);
-    let text = "tier 0     2/d\ntier 1     9/d\nkeys       1 of 100\n";
+    assert_eq!(shell.show(&["--key", "ada", "--tier", "1"])["remaining"], 8);
+    let text = "tier 0     2/d\ntier 1     9/d\nkeys       2 of 100\n";
     assert_eq!(shell.ok(&["show", "f"]), text);
-    assert_eq!(shell.show(&[]), json!({ "tiers": ["2/d", "9/d"], "keys": 1, "capacity": 100 }));
+    assert_eq!(
+        shell.show(&[]),
+        json!({ "tiers": ["2/d", "9/d"], "keys": 2, "capacity": 100, "pauses_lost": 0 })
+    );
     shell.ok(&["reset", "f", "--key", "ada"]);
     assert_eq!(shell.show(&["--key", "ada"])["remaining"], 2);
+    assert_eq!(shell.show(&["--key", "ada", "--tier", "1"])["remaining"], 8);
 }
 
 #[test]
 fn a_ban_stops_one_key_until_it_is_lifted() {
     let shell = two_tiers();
     shell.ok(&["ban", "f", "eve", "10min"]);
-    shell.ok(&["reset", "f", "--key", "eve"]);
-    shell.fails(&["take", "f", "--key", "eve", "--tier", "1"], 1, "paused; retry after");
-    assert_eq!(shell.show(&["--key", "eve"])["paused"], true);
+    shell.warns(&["reset", "f", "--key", "eve"], "still banned for ");
+    shell.warns(&["resume", "f", "--key", "eve", "--all"], "`penstock unban` ends that");
+    shell.fails(&["take", "f", "--key", "eve", "--tier", "1"], 1, "banned; retry after");
+    shell.fails(&["take", "f", "0", "--key", "eve"], 1, "banned");
+    assert_eq!(shell.holds(&["--key", "eve"]), ["paused", "banned"]);
+    assert!(shell.ok(&["show", "f", "--key", "eve"]).contains("\nbanned     for "));
     shell.ok(&["take", "f", "--key", "ada"]);
     shell.ok(&["unban", "f", "eve"]);
     shell.ok(&["take", "f", "--key", "eve"]);
+}
+
+#[test]
+fn a_key_is_paused_in_every_tier_until_resume_ends_all() {
+    let shell = two_tiers();
+    shell.ok(&["pause", "f", "1h", "--key", "ada"]);
+    shell.warns(&["resume", "f", "--key", "ada"], "still paused for ");
+    shell.fails(&["take", "f", "--key", "ada", "--tier", "1"], 1, "paused; retry after");
+    shell.ok(&["take", "f", "--key", "bob"]);
+    shell.ok(&["resume", "f", "--key", "ada", "--all"]);
+    shell.ok(&["take", "f", "2", "--key", "ada"]);
+}
+
+#[test]
+fn show_counts_the_pauses_that_a_table_had_no_room_for() {
+    let shell = two_tiers();
+    let table = HostTable::attach(shell.0.file("f")).unwrap();
+    for key in 0..2_000_u32 {
+        table.key(&key.to_le_bytes(), 0).pause_until(table.now() + secs(3_600));
+    }
+    let lost = table.pauses_lost();
+    assert!(lost > 0);
+    assert_eq!(shell.show(&[])["pauses_lost"], lost);
+    assert!(shell.ok(&["show", "f"]).contains(&format!("\npauses     {lost} lost")));
 }
 
 #[test]
@@ -221,6 +280,9 @@ fn a_command_that_does_not_fit_its_file_says_what_it_needs() {
         ("set f 1/s", "--tier"),
         ("set f 1/s --tier 2", "from 0 to 1"),
         ("pause f", "ban"),
+        ("pause f --key a", "for a time"),
+        ("pause f 1h", "--key"),
+        ("resume f", "--key"),
         ("create f 2/day --keys 100", "other settings"),
         ("create f 2/day", "a table, not a single limit"),
         ("create f 2/day 5/day --keys 100 --mode 666", "mode 600, not 666"),

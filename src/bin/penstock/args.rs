@@ -15,7 +15,7 @@ pub enum Command {
     /// Make a limit's file. No other command does
     #[command(after_help = RULES)]
     Create(Create),
-    /// Print the rule, what is used, and any pause
+    /// Print the rule, what is used, and any stop, pause or ban
     Show {
         #[command(flatten)]
         target: Target,
@@ -36,20 +36,23 @@ pub enum Command {
         #[arg(long)]
         tier: Option<usize>,
     },
-    /// Forget what is used, and end any pause
+    /// Forget what is used, and end a pause. A stop or a ban stays
     Reset(Target),
-    /// Grant nothing for a time, or until `resume`. No pause shortens another
+    /// Stop a limit until `resume`, or pause a limit or a key for a time. No pause shortens another
     Pause {
-        /// The limit's file
-        file: PathBuf,
-        /// Such as 30s or "1h 30min"
+        #[command(flatten)]
+        target: Target,
+        /// Such as 30s or "1h 30min". Without it, the limit is stopped
         #[arg(value_parser = duration)]
         duration: Option<Duration>,
     },
-    /// End any pause
+    /// End a stop. A pause for a time, such as one that a venue asked for, stays
     Resume {
-        /// The limit's file
-        file: PathBuf,
+        #[command(flatten)]
+        target: Target,
+        /// End a pause for a time too
+        #[arg(long)]
+        all: bool,
     },
     /// Take permits. Exits with 0 if they are granted, 1 if refused, and 2 on an error
     Take {

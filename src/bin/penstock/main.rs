@@ -2,6 +2,7 @@
 
 mod args;
 mod create;
+mod hold;
 mod report;
 mod subject;
 
@@ -13,8 +14,9 @@ use std::time::Duration;
 
 use args::Command;
 use clap::Parser;
-use penstock::host::{HostLimiter, HostTable};
-use penstock::{Feedback, Limit, Reason, Rule, Timestamp};
+use hold::Hold;
+use penstock::host::HostTable;
+use penstock::{Limit, Reason, Rule};
 use subject::{Outcome, Subject, tier_quota};
 
 const REFUSED: u8 = 1;
@@ -33,8 +35,12 @@ fn main() -> ExitCode {
 }
 
 fn complain(message: impl std::fmt::Display, code: u8) -> ExitCode {
-    let _ = writeln!(io::stderr(), "penstock: {message}");
+    say(message);
     code.into()
+}
+
+fn say(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "penstock: {message}");
 }
 
 /// Each change is flushed, so that a power cut does not undo what an operator saw succeed.
@@ -51,27 +57,16 @@ fn run(command: Command) -> Outcome<ExitCode> {
         Command::Reset(target) => {
             let subject = Subject::of(target)?;
             subject.limit()?.reset();
-            subject.flush()?;
+            finish_freeing(&subject)?;
         }
-        Command::Pause { file, duration } => {
-            let limiter = pausable(&file)?;
-            match duration {
-                Some(duration) => limiter.pause_until(end_after(limiter.now(), duration)),
-                None => limiter.pause(),
-            }
-            limiter.flush()?;
-        }
-        Command::Resume { file } => {
-            let limiter = pausable(&file)?;
-            limiter.resume();
-            limiter.flush()?;
-        }
+        Command::Pause { target, duration } => pause(&Subject::of(target)?, duration)?,
+        Command::Resume { target, all } => resume(&Subject::of(target)?, all)?,
         Command::Take { target, n, wait } => {
             return Ok(take(&*Subject::of(target)?.limit()?, n, wait));
         }
         Command::Ban { file, key, duration } => {
             let table = HostTable::attach(file)?;
-            let banned = table.ban(key.as_encoded_bytes(), end_after(table.now(), duration));
+            let banned = table.ban(key.as_encoded_bytes(), hold::end_after(table.now(), duration));
             banned.map_err(|_| "the table has no room for another ban")?;
             table.flush()?;
         }
@@ -98,24 +93,45 @@ fn set(file: &Path, rule: Rule, tier: Option<usize>) -> Outcome {
     subject.flush()
 }
 
-/// Past the horizon a refusal has no time, and waiters would give up rather than wait for a resume.
-fn end_after(now: Timestamp, duration: Duration) -> Timestamp {
-    (now + duration).min(Timestamp::HORIZON)
+fn pause(subject: &Subject, duration: Option<Duration>) -> Outcome {
+    match (subject, duration) {
+        (Subject::Limiter(limiter), None) => limiter.pause(),
+        (_, None) => {
+            return Err("a table cannot be stopped: pause a --key for a time, or ban it".into());
+        }
+        (_, Some(duration)) => {
+            let limit = subject.limit()?;
+            limit.pause_until(hold::end_after(limit.now(), duration));
+        }
+    }
+    subject.flush()
 }
 
-fn pausable(file: &Path) -> Outcome<HostLimiter> {
-    match Subject::whole(file)? {
-        Subject::Limiter(limiter) => Ok(limiter),
-        _ => Err("a table has no pause: `penstock ban` and `unban` stop and free a key".into()),
+fn resume(subject: &Subject, ends_pause: bool) -> Outcome {
+    if ends_pause {
+        subject.limit()?.end_pause();
     }
+    if let Subject::Limiter(limiter) = subject {
+        limiter.resume();
+    }
+    finish_freeing(subject)
+}
+
+/// Ends a command after which the operator expects permits to flow, and says so if they will not.
+fn finish_freeing(subject: &Subject) -> Outcome {
+    subject.flush()?;
+    if let Some(hold) = Hold::on(&*subject.limit()?) {
+        say(format_args!("still {hold}: {} ends that", hold.remedy()));
+    }
+    Ok(())
 }
 
 fn take(limit: &dyn Limit, n: u64, wait: bool) -> ExitCode {
     let verdict = if wait { limit.acquire_blocking(n) } else { limit.try_acquire(n) };
     let Err(denied) = verdict else { return ExitCode::SUCCESS };
-    let is_endless = denied.retry_after().is_none_or(|wait| report::is_endless(limit.now(), wait));
     match denied.reason() {
-        Reason::Paused if is_endless => complain("the limit is paused until lifted", REFUSED),
+        // The time in a stop's refusal only tells a waiter when to look again.
+        Reason::Closed => complain("the limit is stopped until `penstock resume`", REFUSED),
         Reason::Unavailable => complain("the file is damaged", FAILED),
         _ => complain(denied, REFUSED),
     }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use penstock::host::HostTable;
-use penstock::{Control, Rule, Timestamp, Usage};
+use penstock::{Control, Rule, Usage};
 use serde_json::{Value, json};
+
+use crate::hold::{Hold, Kind};
 
 pub trait Report {
     /// A label and a value for each line.
@@ -21,22 +23,12 @@ pub trait Report {
 pub struct LimitReport {
     rule: Rule,
     usage: Usage,
-    is_pause_endless: bool,
+    hold: Option<Hold>,
 }
 
 impl LimitReport {
     pub fn new(rule: Rule, limit: &dyn Control) -> Self {
-        let now = limit.now();
-        let usage = limit.usage_at(now);
-        Self { rule, usage, is_pause_endless: is_endless(now, usage.paused_for()) }
-    }
-
-    fn pause(&self) -> Option<String> {
-        match self.usage.paused_for() {
-            Duration::ZERO => None,
-            _ if self.is_pause_endless => Some("until lifted".into()),
-            time => Some(format!("for {}", brief(time))),
-        }
+        Self { rule, usage: limit.usage(), hold: Hold::on(limit) }
     }
 }
 
@@ -48,26 +40,29 @@ impl Report for LimitReport {
             ("used", Some(format!("{} of {}", usage.used(), usage.limit()))),
             ("remaining", Some(usage.remaining().to_string())),
             ("resets in", (usage.used() > 0).then(|| brief(usage.reset_after()))),
-            ("paused", self.pause()),
+            (self.hold.map_or("", Hold::label), self.hold.map(Hold::length)),
         ];
         rows.into_iter().filter_map(|(label, value)| Some((label.into(), value?))).collect()
     }
 
     fn json(&self) -> Value {
-        let usage = self.usage;
+        let (usage, kind) = (self.usage, self.hold.map(|hold| hold.kind));
+        let paused_for = self.hold.map_or(Some(Duration::ZERO), |hold| hold.time_left);
         json!({
             "rule": self.rule.to_string(),
             "limit": usage.limit(),
             "used": usage.used(),
             "remaining": usage.remaining(),
             "reset_after": usage.reset_after().as_secs_f64(),
-            "paused": !usage.paused_for().is_zero(),
-            "paused_for": (!self.is_pause_endless).then(|| usage.paused_for().as_secs_f64()),
+            "paused": kind.is_some(),
+            "paused_for": paused_for.map(|time| time.as_secs_f64()),
+            "stopped": kind == Some(Kind::Stop),
+            "banned": kind == Some(Kind::Ban),
         })
     }
 
     fn bar(&self) -> String {
-        let state = self.pause().map_or(self.rule.to_string(), |pause| format!("paused {pause}"));
+        let state = self.hold.map_or(self.rule.to_string(), |hold| hold.to_string());
         format!("{}  {state}", bar(self.usage.used(), self.usage.limit()))
     }
 }
@@ -76,13 +71,19 @@ pub struct TableReport {
     tiers: Vec<String>,
     keys: usize,
     capacity: usize,
+    pauses_lost: u64,
 }
 
 impl TableReport {
     pub fn new(table: &HostTable) -> Self {
         let tier = |tier| table.quota(tier).map_or("damaged".into(), |quota| quota.to_string());
         let tiers = (0..table.tier_count()).map(tier).collect();
-        Self { tiers, keys: table.occupancy(), capacity: table.capacity() }
+        Self {
+            tiers,
+            keys: table.occupancy(),
+            capacity: table.capacity(),
+            pauses_lost: table.pauses_lost(),
+        }
     }
 }
 
@@ -90,11 +91,18 @@ impl Report for TableReport {
     fn rows(&self) -> Vec<(String, String)> {
         let tiers = self.tiers.iter().enumerate();
         let keys = ("keys".into(), format!("{} of {}", self.keys, self.capacity));
-        tiers.map(|(tier, quota)| (format!("tier {tier}"), quota.clone())).chain([keys]).collect()
+        let lost = ("pauses".into(), format!("{} lost for want of room", self.pauses_lost));
+        let tiers = tiers.map(|(tier, quota)| (format!("tier {tier}"), quota.clone()));
+        tiers.chain([keys]).chain((self.pauses_lost > 0).then_some(lost)).collect()
     }
 
     fn json(&self) -> Value {
-        json!({ "tiers": self.tiers, "keys": self.keys, "capacity": self.capacity })
+        json!({
+            "tiers": self.tiers,
+            "keys": self.keys,
+            "capacity": self.capacity,
+            "pauses_lost": self.pauses_lost,
+        })
     }
 
     fn bar(&self) -> String {
@@ -102,13 +110,8 @@ impl Report for TableReport {
     }
 }
 
-/// Whether a wait from `now` lasts as long as a limiter counts time.
-pub fn is_endless(now: Timestamp, wait: Duration) -> bool {
-    now + wait >= Timestamp::HORIZON
-}
-
 /// Rounded up to milliseconds, or from a minute on to seconds.
-fn brief(time: Duration) -> String {
+pub fn brief(time: Duration) -> String {
     let unit: u128 = if time < Duration::from_secs(60) { 1 } else { 1_000 };
     let millis = time.as_nanos().div_ceil(unit * 1_000_000) * unit;
     let rounded = Duration::from_millis(millis.try_into().unwrap_or(u64::MAX));

@@ -3,12 +3,17 @@
 use std::path::Path;
 
 use penstock::host::{ErrorKind, HostLimiter, HostTable};
-use penstock::{Control, Quota, Rule, RuleKind};
+use penstock::{Control, Feedback, Quota, Rule, RuleKind};
 
 use crate::args::Target;
 use crate::report::{LimitReport, Report, TableReport};
 
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// The calls that a single limit and a table's key have in common.
+pub trait AnyLimit: Control + Feedback {}
+
+impl<L: Control + Feedback> AnyLimit for L {}
 
 pub enum Subject {
     Limiter(HostLimiter),
@@ -33,7 +38,7 @@ impl Subject {
         Ok(Self::Key(table, key.into_encoded_bytes(), tier))
     }
 
-    pub fn limit(&self) -> Outcome<Box<dyn Control + '_>> {
+    pub fn limit(&self) -> Outcome<Box<dyn AnyLimit + '_>> {
         match self {
             Self::Limiter(limiter) => Ok(Box::new(limiter)),
             Self::Table(_) => Err("the file is a table: name a key with --key".into()),
