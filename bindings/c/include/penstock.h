@@ -51,7 +51,7 @@ enum penstock_reason
     PENSTOCK_DENIED_TOO_LARGE = 2,
     /// The table has no room for a new key.
     PENSTOCK_DENIED_CROWDED = 3,
-    /// The limit is paused, or the key is banned.
+    /// The limit or the key is paused until a certain time.
     PENSTOCK_DENIED_PAUSED = 4,
     /// The time is past the year 2100.
     PENSTOCK_DENIED_OUT_OF_RANGE = 5,
@@ -63,6 +63,10 @@ enum penstock_reason
     PENSTOCK_DENIED_BAD_ARGUMENT = 8,
     /// A bug in penstock.
     PENSTOCK_DENIED_INTERNAL = 9,
+    /// The key is banned. Even a take of zero permits is refused.
+    PENSTOCK_DENIED_BANNED = 10,
+    /// An operator has stopped the limit. The retry time only tells when to look again.
+    PENSTOCK_DENIED_CLOSED = 11,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -100,7 +104,7 @@ enum penstock_code
     PENSTOCK_ERROR_BUSY = 10,
     /// This system cannot share a limit between processes.
     PENSTOCK_ERROR_UNSUPPORTED = 11,
-    /// Other bans and pauses leave no room for a ban.
+    /// Other bans leave no room for a ban.
     PENSTOCK_ERROR_CROWDED = 12,
     /// A bug in penstock.
     PENSTOCK_ERROR_INTERNAL = 13,
@@ -123,7 +127,8 @@ typedef struct penstock_meter penstock_meter;
 
 /// A token bucket for each key, at the quota of the tier that each call names.
 ///
-/// A key is any bytes. It is in one tier at a time, and takes what it has used along to the next.
+/// A key is any bytes. It has a bucket of its own in each tier, and what it does in one never
+/// changes another. A key that owes in two tiers counts twice toward the capacity.
 typedef struct penstock_table penstock_table;
 
 /// What a group takes from one member. Set `limit` or `table`, and leave the other NULL.
@@ -182,11 +187,12 @@ typedef struct penstock_usage {
     uint64_t used;
     /// A bucket's burst, or a window's limit.
     uint64_t limit;
-    /// The permits left: none during a pause.
+    /// The permits left: none during a pause, a stop or a ban.
     uint64_t remaining;
     /// The time until the count is back at zero, if nothing more is taken.
     uint64_t reset_after_ns;
-    /// The time until a pause or a ban ends. Zero if there is none.
+    /// The time until a pause or a ban ends. Zero if there is none, and PENSTOCK_FOREVER while the
+    /// limit is stopped.
     uint64_t paused_for_ns;
     /// Room for the fields of a later release. This one writes zeros.
     uint64_t reserved[3];
@@ -212,8 +218,8 @@ extern "C" {
 
 /// Takes each of up to PENSTOCK_MAX_GROUP costs, or none. It never waits, locks or allocates.
 ///
-/// List each limit or key once. PENSTOCK_NOW reads the first one's clock. If a race is lost halfway,
-/// what cannot safely be given back stays spent.
+/// List each limit or key once. With PENSTOCK_NOW, each judges by its own clock. If a race is lost
+/// halfway, what cannot safely be given back stays spent.
 ///
 /// Threads: any.
 bool penstock_try_acquire_all(const struct penstock_cost *costs,
@@ -269,6 +275,7 @@ bool penstock_try_acquire_at(const struct penstock_limit *limit,
 /// Blocks until it has `n` permits, for at most `timeout_ns`, which may be PENSTOCK_FOREVER.
 ///
 /// It gives up, with nothing taken, as soon as it is known that they will not come in time.
+/// A stop can end at any moment, so it waits through one until the timeout.
 /// Waiters keep no order, and look again every 50 ms at least. A signal does not end the wait.
 ///
 /// Threads: any. Do not cancel a thread that is in this call.
@@ -314,22 +321,40 @@ bool penstock_adopt_used(const struct penstock_limit *limit,
                          uint64_t now,
                          struct penstock_error *error);
 
-/// Grants nothing before `until`, which may be PENSTOCK_FOREVER. A later pause cannot shorten it.
+/// Grants nothing before `until`, as when the other side has asked for a back-off. The count is
+/// untouched, and no refund, new rule or later pause shortens it. `penstock_end_pause` or
+/// `penstock_reset` ends it early.
+///
+/// PENSTOCK_FOREVER is no time at which to go on, so it stops the limit as `penstock_pause` does.
+/// Any other time past the year 2100 is a pause on which waits give up.
 ///
 /// Threads: any.
 bool penstock_pause_until(const struct penstock_limit *limit,
                           uint64_t until,
                           struct penstock_error *error);
 
-/// Ends any pause. What is used stays used.
+/// Ends a pause early. What is used stays used, and a stop stays in force.
+///
+/// Threads: any.
+bool penstock_end_pause(const struct penstock_limit *limit, struct penstock_error *error);
+
+/// Stops the limit for all processes, as an operator does. Takes are refused as
+/// PENSTOCK_DENIED_CLOSED, and waiters go on waiting. Only `penstock_resume` ends the stop.
+///
+/// Threads: any.
+bool penstock_pause(const struct penstock_limit *limit, struct penstock_error *error);
+
+/// Ends a stop. What is used stays used, and a pause until a certain time stays in force.
 ///
 /// Threads: any.
 bool penstock_resume(const struct penstock_limit *limit, struct penstock_error *error);
 
-/// Forgets what is used, and ends a pause. It can wait for the lock that setters share.
+/// Forgets what is used, and ends a pause, but not a stop. It can wait for the lock that setters share.
 ///
 /// Threads: any.
-bool penstock_reset(const struct penstock_limit *limit, uint64_t now, struct penstock_error *error);
+bool penstock_reset(const struct penstock_limit *limit,
+                    uint64_t now,
+                    struct penstock_error *error);
 
 /// Tells the rule in force.
 ///
@@ -485,7 +510,8 @@ bool penstock_table_get_usage(const struct penstock_table *table,
                               struct penstock_usage *usage,
                               struct penstock_error *error);
 
-/// `penstock_charge` for a key. A charge to a new key that finds no room is dropped.
+/// `penstock_charge` for a key. If the table has no room for a new key, that key is refused in
+/// `tier` for as long as the charge takes to refill.
 ///
 /// Threads: any.
 bool penstock_table_charge(const struct penstock_table *table,
@@ -507,7 +533,7 @@ bool penstock_table_refund(const struct penstock_table *table,
                            uint64_t now,
                            struct penstock_error *error);
 
-/// Forgets what the key has used. A ban stays.
+/// Forgets what the key has used in `tier`, and ends its pause. A ban stays.
 ///
 /// Threads: any.
 bool penstock_table_reset(const struct penstock_table *table,
@@ -517,8 +543,35 @@ bool penstock_table_reset(const struct penstock_table *table,
                           uint64_t now,
                           struct penstock_error *error);
 
-/// Refuses the key in every tier before `until`, which may be PENSTOCK_FOREVER. A later ban cannot
-/// shorten it.
+/// Grants the key nothing before `until`, in any tier. Its counts are untouched, and no refund, new
+/// quota or later pause shortens it. With PENSTOCK_FOREVER, waits for the key give up.
+///
+/// There is room to pause as many keys as the capacity. See `penstock_table_pauses_lost`.
+///
+/// Threads: any.
+bool penstock_table_pause_until(const struct penstock_table *table,
+                                const void *key,
+                                size_t key_len,
+                                uint64_t until,
+                                struct penstock_error *error);
+
+/// Ends the key's pause early. What it has used stays used, and a ban stays in force.
+///
+/// Threads: any.
+bool penstock_table_end_pause(const struct penstock_table *table,
+                              const void *key,
+                              size_t key_len,
+                              struct penstock_error *error);
+
+/// Counts the pauses, of all processes, that were cut short or never placed for want of room. When
+/// more keys are paused than the capacity, the pause that ends soonest may give way. It returns zero
+/// for NULL.
+///
+/// Threads: any.
+uint64_t penstock_table_pauses_lost(const struct penstock_table *table);
+
+/// Refuses the key in every tier and at any cost, zero included, before `until`. A later ban cannot
+/// shorten it. With PENSTOCK_FOREVER, it lasts until it is lifted, and waits for the key give up.
 ///
 /// Threads: any.
 bool penstock_table_ban(const struct penstock_table *table,

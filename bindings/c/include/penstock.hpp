@@ -138,7 +138,7 @@ private:
     bool granted_ = false;
 };
 
-/// How much of a limit is used. See penstock_usage.
+/// How much of a limit is used. See penstock_usage. `paused_for` is `Duration::max()` during a stop.
 struct Usage {
     std::uint64_t used, limit, remaining;
     Duration reset_after, paused_for;
@@ -206,11 +206,13 @@ public:
     void adopt_used(std::uint64_t used, When now = {}) const {
         detail::call(penstock_adopt_used, get(), used, detail::stamp(now));
     }
-    /// Grants nothing until a resume or a reset.
-    void pause() const { pause_until(Time::max()); }
+    /// Grants nothing before `until`. `end_pause` or `reset` ends that early, and `resume` does not.
     void pause_until(Time until) const {
         detail::call(penstock_pause_until, get(), detail::stamp(until));
     }
+    void end_pause() const { detail::call(penstock_end_pause, get()); }
+    /// Stops the limit, as an operator does. Only `resume` ends the stop.
+    void pause() const { detail::call(penstock_pause, get()); }
     void resume() const { detail::call(penstock_resume, get()); }
     void reset(When now = {}) const { detail::call(penstock_reset, get(), detail::stamp(now)); }
     std::string rule() const {
@@ -285,6 +287,11 @@ public:
     void reset(Key key, std::size_t tier, When now = {}) const {
         on_key(penstock_table_reset, key, tier, detail::stamp(now));
     }
+    void pause_until(Key key, Time until) const {
+        on_key(penstock_table_pause_until, key, detail::stamp(until));
+    }
+    void end_pause(Key key) const { on_key(penstock_table_end_pause, key); }
+    std::uint64_t pauses_lost() const noexcept { return penstock_table_pauses_lost(get()); }
     void ban(Key key, Time until = Time::max(), When now = {}) const {
         on_key(penstock_table_ban, key, detail::stamp(until), detail::stamp(now));
     }

@@ -32,8 +32,8 @@ pub struct penstock_cost {
 
 /// Takes each of up to PENSTOCK_MAX_GROUP costs, or none. It never waits, locks or allocates.
 ///
-/// List each limit or key once. PENSTOCK_NOW reads the first one's clock. If a race is lost halfway,
-/// what cannot safely be given back stays spent.
+/// List each limit or key once. With PENSTOCK_NOW, each judges by its own clock. If a race is lost
+/// halfway, what cannot safely be given back stays spent.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]

@@ -58,11 +58,6 @@ pub(crate) fn given(now: u64) -> Option<Timestamp> {
     (now != u64::MAX).then_some(Timestamp::from_nanos(now))
 }
 
-/// When a pause or a ban ends. With no end it is the horizon, so that waiters go on waiting.
-pub(crate) fn end(until: u64) -> Timestamp {
-    Timestamp::from_nanos(until).min(Timestamp::HORIZON)
-}
-
 /// An empty array may be NULL, as that of an empty C++ container is.
 ///
 /// # Safety

@@ -7,7 +7,7 @@ use libc::c_char;
 use penstock::host::HostLimiter;
 use penstock::{Control, Feedback, Limit, Rule, Settle, Timestamp};
 
-use crate::input::{end, given, needed, parse, penstock_options, read_path};
+use crate::input::{given, needed, parse, penstock_options, read_path};
 use crate::output::{
     attempt, penstock_denied, penstock_error, penstock_rule, penstock_usage, succeeds, verdict,
 };
@@ -122,6 +122,7 @@ pub extern "C" fn penstock_try_acquire_at(
 /// Blocks until it has `n` permits, for at most `timeout_ns`, which may be PENSTOCK_FOREVER.
 ///
 /// It gives up, with nothing taken, as soon as it is known that they will not come in time.
+/// A stop can end at any moment, so it waits through one until the timeout.
 /// Waiters keep no order, and look again every 50 ms at least. A signal does not end the wait.
 ///
 /// Threads: any. Do not cancel a thread that is in this call.
@@ -200,7 +201,12 @@ pub extern "C" fn penstock_adopt_used(
     on_limit(limit, now, error, |limit, now| limit.adopt_used_at(used, now))
 }
 
-/// Grants nothing before `until`, which may be PENSTOCK_FOREVER. A later pause cannot shorten it.
+/// Grants nothing before `until`, as when the other side has asked for a back-off. The count is
+/// untouched, and no refund, new rule or later pause shortens it. `penstock_end_pause` or
+/// `penstock_reset` ends it early.
+///
+/// PENSTOCK_FOREVER is no time at which to go on, so it stops the limit as `penstock_pause` does.
+/// Any other time past the year 2100 is a pause on which waits give up.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -209,10 +215,37 @@ pub extern "C" fn penstock_pause_until(
     until: u64,
     error: Option<&mut MaybeUninit<penstock_error>>,
 ) -> bool {
-    succeeds(error, || needed("limit", limit).map(|limit| limit.0.pause_until(end(until))))
+    if until == u64::MAX {
+        return penstock_pause(limit, error);
+    }
+    let until = Timestamp::from_nanos(until);
+    succeeds(error, || needed("limit", limit).map(|limit| limit.0.pause_until(until)))
 }
 
-/// Ends any pause. What is used stays used.
+/// Ends a pause early. What is used stays used, and a stop stays in force.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn penstock_end_pause(
+    limit: Option<&penstock_limit>,
+    error: Option<&mut MaybeUninit<penstock_error>>,
+) -> bool {
+    succeeds(error, || needed("limit", limit).map(|limit| limit.0.end_pause()))
+}
+
+/// Stops the limit for all processes, as an operator does. Takes are refused as
+/// PENSTOCK_DENIED_CLOSED, and waiters go on waiting. Only `penstock_resume` ends the stop.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn penstock_pause(
+    limit: Option<&penstock_limit>,
+    error: Option<&mut MaybeUninit<penstock_error>>,
+) -> bool {
+    succeeds(error, || needed("limit", limit).map(|limit| limit.0.pause()))
+}
+
+/// Ends a stop. What is used stays used, and a pause until a certain time stays in force.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -223,7 +256,7 @@ pub extern "C" fn penstock_resume(
     succeeds(error, || needed("limit", limit).map(|limit| limit.0.resume()))
 }
 
-/// Forgets what is used, and ends a pause. It can wait for the lock that setters share.
+/// Forgets what is used, and ends a pause, but not a stop. It can wait for the lock that setters share.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]

@@ -45,7 +45,7 @@ pub enum penstock_code {
     PENSTOCK_ERROR_BUSY = 10,
     /// This system cannot share a limit between processes.
     PENSTOCK_ERROR_UNSUPPORTED = 11,
-    /// Other bans and pauses leave no room for a ban.
+    /// Other bans leave no room for a ban.
     PENSTOCK_ERROR_CROWDED = 12,
     /// A bug in penstock.
     PENSTOCK_ERROR_INTERNAL = 13,
@@ -72,7 +72,7 @@ pub enum penstock_reason {
     PENSTOCK_DENIED_TOO_LARGE = 2,
     /// The table has no room for a new key.
     PENSTOCK_DENIED_CROWDED = 3,
-    /// The limit is paused, or the key is banned.
+    /// The limit or the key is paused until a certain time.
     PENSTOCK_DENIED_PAUSED = 4,
     /// The time is past the year 2100.
     PENSTOCK_DENIED_OUT_OF_RANGE = 5,
@@ -84,6 +84,10 @@ pub enum penstock_reason {
     PENSTOCK_DENIED_BAD_ARGUMENT = 8,
     /// A bug in penstock.
     PENSTOCK_DENIED_INTERNAL = 9,
+    /// The key is banned. Even a take of zero permits is refused.
+    PENSTOCK_DENIED_BANNED = 10,
+    /// An operator has stopped the limit. The retry time only tells when to look again.
+    PENSTOCK_DENIED_CLOSED = 11,
 }
 
 /// A refusal: why, and when to try again.
@@ -105,11 +109,12 @@ pub struct penstock_usage {
     pub used: u64,
     /// A bucket's burst, or a window's limit.
     pub limit: u64,
-    /// The permits left: none during a pause.
+    /// The permits left: none during a pause, a stop or a ban.
     pub remaining: u64,
     /// The time until the count is back at zero, if nothing more is taken.
     pub reset_after_ns: u64,
-    /// The time until a pause or a ban ends. Zero if there is none.
+    /// The time until a pause or a ban ends. Zero if there is none, and PENSTOCK_FOREVER while the
+    /// limit is stopped.
     pub paused_for_ns: u64,
     /// Room for the fields of a later release. This one writes zeros.
     pub reserved: [u64; 3],
@@ -127,7 +132,7 @@ pub struct penstock_rule {
 /// Threads: any.
 #[unsafe(no_mangle)]
 pub extern "C" fn penstock_reason_text(reason: i32) -> *const c_char {
-    const TEXTS: [(penstock_reason, &CStr); 9] = [
+    const TEXTS: [(penstock_reason, &CStr); 11] = [
         (PENSTOCK_DENIED_EXHAUSTED, c"the limit is used up"),
         (PENSTOCK_DENIED_TOO_LARGE, c"the request is larger than the limit can ever grant"),
         (PENSTOCK_DENIED_CROWDED, c"the table has no room for a new key"),
@@ -137,6 +142,8 @@ pub extern "C" fn penstock_reason_text(reason: i32) -> *const c_char {
         (PENSTOCK_DENIED_UNAVAILABLE, c"the limit's state is damaged"),
         (PENSTOCK_DENIED_BAD_ARGUMENT, c"a pointer is NULL, or a group is malformed"),
         (PENSTOCK_DENIED_INTERNAL, c"a bug in penstock"),
+        (PENSTOCK_DENIED_BANNED, c"the key is banned"),
+        (PENSTOCK_DENIED_CLOSED, c"the limit is stopped"),
     ];
     let known = TEXTS.iter().find(|(known, _)| *known as i32 == reason);
     known.map_or(c"an unknown reason", |(_, text)| text).as_ptr()
@@ -158,6 +165,8 @@ impl From<Denied> for penstock_denied {
             Reason::Paused => PENSTOCK_DENIED_PAUSED,
             Reason::OutOfRange => PENSTOCK_DENIED_OUT_OF_RANGE,
             Reason::UnknownTier => PENSTOCK_DENIED_UNKNOWN_TIER,
+            Reason::Banned => PENSTOCK_DENIED_BANNED,
+            Reason::Closed => PENSTOCK_DENIED_CLOSED,
             _ => PENSTOCK_DENIED_UNAVAILABLE,
         };
         let retry_after_ns = denied.retry_after().map_or(u64::MAX, nanos);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use libc::{c_char, c_void};
 use penstock::host::HostTable;
-use penstock::{Control, Limit, Quota, Rule, Settle, Timestamp};
+use penstock::{Control, Feedback, Limit, Quota, Rule, Settle, Timestamp};
 
-use crate::input::{array, end, given, needed, parse, penstock_options, read_path};
+use crate::input::{array, given, needed, parse, penstock_options, read_path};
 use crate::output::penstock_code::{PENSTOCK_ERROR_CROWDED, PENSTOCK_ERROR_INVALID_INPUT};
 use crate::output::{
     Failure, attempt, penstock_denied, penstock_error, penstock_rule, penstock_usage, succeeds,
@@ -16,7 +16,8 @@ use crate::output::{
 
 /// A token bucket for each key, at the quota of the tier that each call names.
 ///
-/// A key is any bytes. It is in one tier at a time, and takes what it has used along to the next.
+/// A key is any bytes. It has a bucket of its own in each tier, and what it does in one never
+/// changes another. A key that owes in two tiers counts twice toward the capacity.
 pub struct penstock_table(pub(crate) HostTable);
 
 impl penstock_table {
@@ -28,6 +29,9 @@ impl penstock_table {
 fn no_tier(tier: usize) -> Failure {
     Failure::new(PENSTOCK_ERROR_INVALID_INPUT, format_args!("there is no tier {tier}"))
 }
+
+/// The `now` that `on_key` is given for a call that reads no time.
+const UNUSED_TIME: u64 = 0;
 
 /// Checks the arguments of a call on one key, and runs it.
 ///
@@ -196,7 +200,8 @@ pub unsafe extern "C" fn penstock_table_get_usage(
     unsafe { on_key(table, key, key_len, tier, now, error, read) }
 }
 
-/// `penstock_charge` for a key. A charge to a new key that finds no room is dropped.
+/// `penstock_charge` for a key. If the table has no room for a new key, that key is refused in
+/// `tier` for as long as the charge takes to refill.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -238,7 +243,7 @@ pub unsafe extern "C" fn penstock_table_refund(
     unsafe { on_key(table, key, key_len, tier, now, error, refund) }
 }
 
-/// Forgets what the key has used. A ban stays.
+/// Forgets what the key has used in `tier`, and ends its pause. A ban stays.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -258,8 +263,58 @@ pub unsafe extern "C" fn penstock_table_reset(
     unsafe { on_key(table, key, key_len, tier, now, error, reset) }
 }
 
-/// Refuses the key in every tier before `until`, which may be PENSTOCK_FOREVER. A later ban cannot
-/// shorten it.
+/// Grants the key nothing before `until`, in any tier. Its counts are untouched, and no refund, new
+/// quota or later pause shortens it. With PENSTOCK_FOREVER, waits for the key give up.
+///
+/// There is room to pause as many keys as the capacity. See `penstock_table_pauses_lost`.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn penstock_table_pause_until(
+    table: Option<&penstock_table>,
+    key: *const c_void,
+    key_len: usize,
+    until: u64,
+    error: Option<&mut MaybeUninit<penstock_error>>,
+) -> bool {
+    let pause = |table: &HostTable, key: &[u8], _| {
+        table.key(key, 0).pause_until(Timestamp::from_nanos(until));
+        Ok(())
+    };
+    // SAFETY: the header's contract.
+    unsafe { on_key(table, key, key_len, 0, UNUSED_TIME, error, pause) }
+}
+
+/// Ends the key's pause early. What it has used stays used, and a ban stays in force.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn penstock_table_end_pause(
+    table: Option<&penstock_table>,
+    key: *const c_void,
+    key_len: usize,
+    error: Option<&mut MaybeUninit<penstock_error>>,
+) -> bool {
+    let end = |table: &HostTable, key: &[u8], _| {
+        table.key(key, 0).end_pause();
+        Ok(())
+    };
+    // SAFETY: the header's contract.
+    unsafe { on_key(table, key, key_len, 0, UNUSED_TIME, error, end) }
+}
+
+/// Counts the pauses, of all processes, that were cut short or never placed for want of room. When
+/// more keys are paused than the capacity, the pause that ends soonest may give way. It returns zero
+/// for NULL.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn penstock_table_pauses_lost(table: Option<&penstock_table>) -> u64 {
+    attempt(None, || Ok(needed("table", table)?.0.pauses_lost())).unwrap_or(0)
+}
+
+/// Refuses the key in every tier and at any cost, zero included, before `until`. A later ban cannot
+/// shorten it. With PENSTOCK_FOREVER, it lasts until it is lifted, and waits for the key give up.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -272,7 +327,7 @@ pub unsafe extern "C" fn penstock_table_ban(
     error: Option<&mut MaybeUninit<penstock_error>>,
 ) -> bool {
     let ban = |table: &HostTable, key: &[u8], now| {
-        let banned = table.ban_at(key, end(until), now);
+        let banned = table.ban_at(key, Timestamp::from_nanos(until), now);
         banned.map_err(|denied| Failure::new(PENSTOCK_ERROR_CROWDED, denied))
     };
     // SAFETY: the header's contract.

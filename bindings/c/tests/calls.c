@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "check.h"
+#include "slow_clock.h"
 
 #define MILLISECOND UINT64_C(1000000)
 #define SECOND (1000 * MILLISECOND)
@@ -79,13 +80,49 @@ static void a_wait_ends_with_the_permits_or_gives_up(void) {
     uint64_t began = penstock_now(limit);
     for (int i = 0; i < 3; i++) CHECK(penstock_acquire(limit, 1, PENSTOCK_FOREVER, NULL));
     CHECK(penstock_now(limit) - began >= 40 * MILLISECOND);
-    CHECK(penstock_pause_until(limit, PENSTOCK_FOREVER, NULL));
+    CHECK(penstock_pause_until(limit, began + 3600 * SECOND, NULL));
     REFUSED(penstock_acquire(limit, 1, 600 * SECOND, &why), PENSTOCK_DENIED_PAUSED);
     CHECK(why.retry_after_ns != PENSTOCK_FOREVER);
+    CHECK(penstock_pause_until(limit, PENSTOCK_FOREVER - 1, NULL));
+    REFUSED(penstock_acquire(limit, 1, PENSTOCK_FOREVER, &why), PENSTOCK_DENIED_PAUSED);
+    CHECK(why.retry_after_ns == PENSTOCK_FOREVER);
     penstock_close(limit);
 }
 
-static void a_file_keeps_its_count_rule_and_pause(void) {
+static void a_pause_leaves_the_count_and_outlasts_a_refund_and_a_new_rule(void) {
+    penstock_limit *limit = penstock_open(NULL, "10/h", NULL);
+    uint64_t now = penstock_now(limit);
+    CHECK(penstock_try_acquire_at(limit, 5, now, NULL));
+    CHECK(penstock_pause_until(limit, now + 20 * SECOND, NULL));
+    CHECK(penstock_refund(limit, 2, now, NULL) && penstock_set_rule(limit, "20/h", now, NULL));
+    REFUSED(penstock_try_acquire_at(limit, 1, now, &why), PENSTOCK_DENIED_PAUSED);
+    CHECK(why.retry_after_ns == 20 * SECOND);
+    CHECK(penstock_end_pause(limit, NULL) && used(limit, now) == 3);
+    CHECK(penstock_try_acquire_at(limit, 17, now, NULL));
+    penstock_close(limit);
+}
+
+static void a_stop_and_a_pause_each_end_in_their_own_way(void) {
+    penstock_limit *limit = penstock_open(NULL, "10/h", NULL);
+    CHECK(penstock_pause_until(limit, penstock_now(limit) + 3600 * SECOND, NULL));
+    CHECK(penstock_pause(limit, NULL));
+    REFUSED(penstock_try_acquire(limit, 1, &why), PENSTOCK_DENIED_CLOSED);
+    CHECK(strcmp(penstock_reason_text((int)why.reason), "the limit is stopped") == 0);
+    penstock_usage usage;
+    CHECK(penstock_get_usage(limit, NOW, &usage, NULL) && usage.paused_for_ns == PENSTOCK_FOREVER);
+    CHECK(penstock_resume(limit, NULL));
+    REFUSED(penstock_try_acquire(limit, 1, &why), PENSTOCK_DENIED_PAUSED);
+
+    CHECK(penstock_pause(limit, NULL));
+    CHECK(penstock_end_pause(limit, NULL) && penstock_reset(limit, NOW, NULL));
+    uint64_t began = penstock_now(limit);
+    REFUSED(penstock_acquire(limit, 1, 20 * MILLISECOND, &why), PENSTOCK_DENIED_CLOSED);
+    CHECK(penstock_now(limit) - began >= 20 * MILLISECOND);
+    CHECK(penstock_resume(limit, NULL) && penstock_try_acquire(limit, 10, NULL));
+    penstock_close(limit);
+}
+
+static void a_file_keeps_its_count_rule_and_stop(void) {
     remove("calls.limit");
     penstock_options options = {.mode = 0640, .max_limit = 500};
     penstock_limit *limit = penstock_open_with("calls.limit", "10/h sliding", &options, NULL);
@@ -100,7 +137,7 @@ static void a_file_keeps_its_count_rule_and_pause(void) {
     limit = penstock_attach("calls.limit", NULL);
     penstock_rule rule;
     CHECK(penstock_get_rule(limit, &rule, NULL) && strcmp(rule.text, "500/h sliding") == 0);
-    REFUSED(penstock_try_acquire(limit, 1, &why), PENSTOCK_DENIED_PAUSED);
+    REFUSED(penstock_try_acquire(limit, 1, &why), PENSTOCK_DENIED_CLOSED);
     CHECK(penstock_resume(limit, NULL) && penstock_try_acquire(limit, 1, NULL));
     CHECK(used(limit, NOW) == 8);
     penstock_close(limit);
@@ -121,7 +158,7 @@ static const char *spoiled(long offset, int byte) {
 
 static void each_fault_of_a_file_has_its_own_code(void) {
     FAILS(penstock_attach(spoiled(0, 'x'), &error), PENSTOCK_ERROR_FOREIGN_FILE, "calls.spoiled");
-    FAILS(penstock_attach(spoiled(8, 2), &error), PENSTOCK_ERROR_NEWER_FORMAT, "version");
+    FAILS(penstock_attach(spoiled(8, 99), &error), PENSTOCK_ERROR_NEWER_FORMAT, "version");
     FAILS(penstock_attach(spoiled(32, 9), &error), PENSTOCK_ERROR_DAMAGED, "damaged");
     FILE *emptied = fopen("calls.spoiled", "w");
     CHECK(emptied && fclose(emptied) == 0);
@@ -194,9 +231,40 @@ static void a_key_is_corrected_and_banned(void) {
     CHECK(penstock_table_refund(table, "ada", 3, 1, 2, NOW, NULL) && used_by_ada(table) == 7);
     CHECK(penstock_table_ban(table, "ada", 3, PENSTOCK_FOREVER, NOW, NULL));
     CHECK(penstock_table_reset(table, "ada", 3, 1, NOW, NULL) && used_by_ada(table) == 0);
-    REFUSED(penstock_table_try_acquire(table, "ada", 3, 1, 1, &why), PENSTOCK_DENIED_PAUSED);
+    CHECK(penstock_table_end_pause(table, "ada", 3, NULL));
+    REFUSED(penstock_table_try_acquire(table, "ada", 3, 0, 0, &why), PENSTOCK_DENIED_BANNED);
+    REFUSED(penstock_table_acquire(table, "ada", 3, 1, 1, PENSTOCK_FOREVER, &why),
+            PENSTOCK_DENIED_BANNED);
+    CHECK(strcmp(penstock_reason_text((int)why.reason), "the key is banned") == 0);
     CHECK(penstock_table_unban(table, "ada", 3, NOW, NULL));
     CHECK(penstock_table_try_acquire(table, "ada", 3, 1, 5, NULL));
+    penstock_table_close(table);
+}
+
+static void a_key_has_a_bucket_in_each_tier_and_one_pause_for_all(void) {
+    penstock_table *table = penstock_table_open(NULL, tiers, 2, 100, NULL, NULL);
+    CHECK(penstock_table_try_acquire(table, "ada", 3, 0, 2, NULL) && used_by_ada(table) == 0);
+    CHECK(penstock_table_pause_until(table, "ada", 3, penstock_table_now(table) + 600 * SECOND, NULL));
+    REFUSED(penstock_table_try_acquire(table, "ada", 3, 1, 1, &why), PENSTOCK_DENIED_PAUSED);
+    CHECK(penstock_table_end_pause(table, "ada", 3, NULL));
+    CHECK(penstock_table_try_acquire(table, "ada", 3, 1, 5, NULL));
+    REFUSED(penstock_table_try_acquire(table, "ada", 3, 0, 1, &why), PENSTOCK_DENIED_EXHAUSTED);
+    penstock_table_close(table);
+}
+
+static void a_table_pauses_its_capacity_and_counts_what_it_loses_beyond(void) {
+    penstock_table *table = penstock_table_open(NULL, tiers, 1, 100, NULL, NULL);
+    uint64_t until = penstock_table_now(table) + 3600 * SECOND, unpaused = 0;
+    for (int key = 0; key < 2000; key++) {
+        if (key == 100) CHECK(penstock_table_pauses_lost(table) == 0);
+        CHECK(penstock_table_pause_until(table, &key, sizeof key, until, NULL));
+    }
+    for (int key = 0; key < 2000; key++) {
+        penstock_usage usage;
+        CHECK(penstock_table_get_usage(table, &key, sizeof key, 0, NOW, &usage, NULL));
+        unpaused += usage.paused_for_ns == 0;
+    }
+    CHECK(unpaused > 0 && penstock_table_pauses_lost(table) == unpaused);
     penstock_table_close(table);
 }
 
@@ -235,6 +303,19 @@ static void a_group_takes_from_all_or_none(void) {
             PENSTOCK_DENIED_BAD_ARGUMENT);
     penstock_table_close(table);
     penstock_close(limit);
+}
+
+static void each_member_of_a_group_judges_by_its_own_clock(void) {
+    make_limit_with_slow_clock("calls.slow");
+    penstock_limit *first = penstock_open(NULL, "10/h", NULL);
+    penstock_limit *slow = penstock_attach("calls.slow", NULL);
+    uint64_t until = penstock_now(slow) + 600 * SECOND;
+    CHECK(until < penstock_now(first) && penstock_pause_until(slow, until, NULL));
+    const penstock_cost costs[] = {{.n = 1, .limit = first}, {.n = 1, .limit = slow}};
+    REFUSED(penstock_try_acquire_all(costs, 2, NOW, &why), PENSTOCK_DENIED_PAUSED);
+    CHECK(why.member == 1 && penstock_try_acquire_all(costs, 2, until, NULL));
+    penstock_close(slow);
+    penstock_close(first);
 }
 
 static void a_meter_rolls_back_with_its_state(void) {
@@ -278,6 +359,8 @@ static void a_null_pointer_is_an_error(void) {
     NULL_IS("limit", penstock_refund(NULL, 1, NOW, &error));
     NULL_IS("limit", penstock_adopt_used(NULL, 1, NOW, &error));
     NULL_IS("limit", penstock_pause_until(NULL, 1, &error));
+    NULL_IS("limit", penstock_end_pause(NULL, &error));
+    NULL_IS("limit", penstock_pause(NULL, &error));
     NULL_IS("limit", penstock_resume(NULL, &error));
     NULL_IS("limit", penstock_reset(NULL, NOW, &error));
     NULL_IS("limit", penstock_get_rule(NULL, &rule, &error));
@@ -297,6 +380,8 @@ static void a_null_pointer_is_an_error(void) {
     NULL_IS("table", penstock_table_charge(NULL, "a", 1, 0, 1, NOW, &error));
     NULL_IS("key", penstock_table_refund(table, NULL, 1, 0, 1, NOW, &error));
     NULL_IS("table", penstock_table_reset(NULL, "a", 1, 0, NOW, &error));
+    NULL_IS("key", penstock_table_pause_until(table, NULL, 1, 0, &error));
+    NULL_IS("table", penstock_table_end_pause(NULL, "a", 1, &error));
     NULL_IS("key", penstock_table_ban(table, NULL, 1, 0, NOW, &error));
     NULL_IS("table", penstock_table_unban(NULL, "a", 1, NOW, &error));
     NULL_IS("quota", penstock_table_get_quota(table, 0, NULL, &error));
@@ -311,6 +396,7 @@ static void a_null_pointer_is_an_error(void) {
     NULL_IS("state", penstock_meter_refund(meter, NULL, 1, 0, &error));
 
     CHECK(penstock_now(NULL) == 0 && penstock_table_now(NULL) == 0);
+    CHECK(penstock_table_pauses_lost(NULL) == 0);
     penstock_close(NULL);
     penstock_table_close(NULL);
     penstock_meter_free(NULL);
@@ -343,15 +429,20 @@ int main(void) {
     a_refusal_tells_why_and_when();
     corrections_move_the_count();
     a_wait_ends_with_the_permits_or_gives_up();
-    a_file_keeps_its_count_rule_and_pause();
+    a_pause_leaves_the_count_and_outlasts_a_refund_and_a_new_rule();
+    a_stop_and_a_pause_each_end_in_their_own_way();
+    a_file_keeps_its_count_rule_and_stop();
     each_fault_of_a_file_has_its_own_code();
     an_option_of_a_later_release_is_refused();
     structs_keep_their_sizes();
     bad_text_and_bad_files_name_the_cause();
     a_table_keeps_keys_apart_and_changes_live();
     a_key_is_corrected_and_banned();
+    a_key_has_a_bucket_in_each_tier_and_one_pause_for_all();
+    a_table_pauses_its_capacity_and_counts_what_it_loses_beyond();
     a_full_table_refuses_new_keys_unless_it_evicts();
     a_group_takes_from_all_or_none();
+    each_member_of_a_group_judges_by_its_own_clock();
     a_meter_rolls_back_with_its_state();
     a_null_pointer_is_an_error();
     threads_share_a_handle();

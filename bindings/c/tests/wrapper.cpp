@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "check.h"
+#include "slow_clock.h"
 
 using namespace std::chrono_literals;
 using penstock::Limit;
@@ -47,7 +48,7 @@ static void no_timeout_overflows() {
     CHECK(limit.acquire(1, std::chrono::hours::max()));
     CHECK(limit.acquire(1, 60.5s));
     limit.pause();
-    CHECK(limit.acquire(1, -1s).reason() == PENSTOCK_DENIED_PAUSED);
+    CHECK(limit.acquire(1, -1s).reason() == PENSTOCK_DENIED_CLOSED);
     limit.resume();
     CHECK(limit.acquire(1, penstock::Duration::max()));
 }
@@ -82,7 +83,7 @@ static void a_table_has_a_limit_for_each_key() {
     CHECK(table.usage("ada", 1).used == 7);
     table.reset("ada", 1);
     table.ban("ada");
-    CHECK(table.try_acquire("ada", 1, 1).reason() == PENSTOCK_DENIED_PAUSED);
+    CHECK(table.try_acquire("ada", 0, 0).reason() == PENSTOCK_DENIED_BANNED);
     table.unban("ada");
     CHECK(table.try_acquire_at("ada", 1, 6, table.now()));
     table.flush();
@@ -97,6 +98,53 @@ static void a_group_names_the_member_that_refused() {
 
     const std::vector<penstock::Cost> costs{orders.cost(2), players.cost("eve", 0, 1)};
     CHECK(penstock::try_acquire_all(costs.data(), costs.size()) && orders.usage().used == 3);
+}
+
+static void a_stop_and_a_pause_each_end_in_their_own_way() {
+    const auto limit = Limit::in_process("10/h");
+    CHECK(limit.try_acquire(4));
+    limit.pause_until(limit.now() + 1h);
+    limit.pause();
+    CHECK(limit.usage().paused_for == penstock::Duration::max());
+    limit.resume();
+    CHECK(limit.try_acquire().reason() == PENSTOCK_DENIED_PAUSED);
+    limit.end_pause();
+    CHECK(limit.usage().remaining == 6);
+
+    limit.pause();
+    limit.end_pause();
+    limit.reset();
+    CHECK(limit.try_acquire().reason() == PENSTOCK_DENIED_CLOSED);
+    limit.resume();
+    CHECK(limit.try_acquire(10));
+}
+
+static void a_key_has_a_bucket_in_each_tier_and_one_pause_for_all() {
+    const auto table = Table::in_process({"2/h", "5/h"}, 100);
+    CHECK(table.try_acquire("ada", 0, 2));
+    table.pause_until("ada", table.now() + 1h);
+    CHECK(table.try_acquire("ada", 1, 1).reason() == PENSTOCK_DENIED_PAUSED);
+    table.end_pause("ada");
+    CHECK(table.try_acquire("ada", 1, 5) && !table.try_acquire("ada", 0, 1));
+}
+
+static void a_table_pauses_its_capacity_and_counts_what_it_loses_beyond() {
+    const auto table = Table::in_process({"2/h"}, 100);
+    for (int key = 0; key < 2000; key++) {
+        if (key == 100) CHECK(table.pauses_lost() == 0);
+        table.pause_until(std::to_string(key), table.now() + 1h);
+    }
+    CHECK(table.pauses_lost() > 0);
+}
+
+static void each_member_of_a_group_judges_by_its_own_clock() {
+    make_limit_with_slow_clock("wrapper.slow");
+    const auto first = Limit::in_process("10/h"), slow = Limit::attach("wrapper.slow");
+    const auto until = slow.now() + 10min;
+    CHECK(until < first.now());
+    slow.pause_until(until);
+    const auto refused = penstock::try_acquire_all({first.cost(1), slow.cost(1)});
+    CHECK(refused.reason() == PENSTOCK_DENIED_PAUSED && refused.member() == 1);
 }
 
 static void a_meter_runs_on_ticks() {
@@ -116,5 +164,9 @@ int main() {
     handles_move_and_errors_throw();
     a_table_has_a_limit_for_each_key();
     a_group_names_the_member_that_refused();
+    a_stop_and_a_pause_each_end_in_their_own_way();
+    a_key_has_a_bucket_in_each_tier_and_one_pause_for_all();
+    a_table_pauses_its_capacity_and_counts_what_it_loses_beyond();
+    each_member_of_a_group_judges_by_its_own_clock();
     a_meter_runs_on_ticks();
 }

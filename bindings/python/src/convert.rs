@@ -61,14 +61,24 @@ pub fn parse<T: FromStr<Err = ParseError>>(text: &str) -> PyResult<T> {
     text.parse().map_err(|error: ParseError| PyValueError::new_err(error.to_string()))
 }
 
-/// When a pause or a ban of `seconds` ends. With no end it is the horizon, so waiters go on waiting.
-pub fn end_after(seconds: Option<f64>, now: Timestamp) -> PyResult<Timestamp> {
-    let seconds = seconds.unwrap_or(f64::INFINITY);
+/// A number of seconds that the caller may leave out, but may not give as `None`. So a missing
+/// `Retry-After` that is passed on is a `TypeError`, and stops nothing.
+pub struct Seconds(pub Option<f64>);
+
+impl FromPyObject<'_, '_> for Seconds {
+    type Error = PyErr;
+
+    fn extract(number: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Some(number.extract()?)))
+    }
+}
+
+/// When a pause or a ban of `seconds` ends.
+pub fn end_after(seconds: f64, now: Timestamp) -> PyResult<Timestamp> {
     if seconds.is_nan() || seconds < 0.0 {
         return Err(PyValueError::new_err(format!("seconds cannot be negative or NaN: {seconds}")));
     }
-    let length = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-    Ok((now + length).min(Timestamp::HORIZON))
+    Ok(now + Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
 /// So that a pickle names the same file after a change of directory.
@@ -96,6 +106,8 @@ pub fn refusal(denied: Denied) -> Refusal {
         Reason::TooLarge => "too_large",
         Reason::Crowded => "crowded",
         Reason::Paused => "paused",
+        Reason::Closed => "closed",
+        Reason::Banned => "banned",
         Reason::OutOfRange => "out_of_range",
         _ => "unavailable",
     };

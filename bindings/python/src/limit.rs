@@ -8,7 +8,7 @@ use penstock::{Limit as _, Rule};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::convert::{Whole, absolute, file_options, host_error, parse, path_to_pickle};
+use crate::convert::{Seconds, Whole, absolute, file_options, host_error, parse, path_to_pickle};
 use crate::permits::{Permits, Source};
 
 /// The calls of `penstock.Limit` that do not wait.
@@ -67,7 +67,23 @@ impl Limit {
         })
     }
 
-    /// End any pause. What is used stays used.
+    /// Grant nothing for `seconds`, as when the other side has asked for a back-off.
+    ///
+    /// The count is untouched, and no refund, new rule or later pause shortens it. `end_pause` or
+    /// `reset` ends it early.
+    ///
+    /// With no argument, stop the limit as an operator does: waiters go on waiting, and only `resume`
+    /// ends the stop. `None` is a `TypeError`.
+    #[pyo3(signature = (seconds = Seconds(None), *, at_ns = None))]
+    fn pause(this: &Bound<'_, Self>, seconds: Seconds, at_ns: Option<Whole>) -> PyResult<()> {
+        match seconds.0 {
+            Some(seconds) => this.as_super().get().pause(seconds, at_ns)?,
+            None => this.get().0.pause(),
+        }
+        Ok(())
+    }
+
+    /// End a stop. What is used stays used, and a pause for a time stays in force: see `end_pause`.
     fn resume(&self) {
         self.0.resume();
     }

@@ -1,10 +1,10 @@
 //! The calls that a limit and a table's key have in common.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use penstock::host::{HostLimiter, HostTable};
 use penstock::{Control, Feedback, Limit, Timestamp};
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::convert::{Refusal, Whole, end_after, refusal};
@@ -60,7 +60,8 @@ impl Permits {
 
     /// The seconds until `n` permits are there, if nobody else takes them. It takes nothing.
     ///
-    /// Zero if they are there now, and `math.inf` if waiting cannot help.
+    /// Zero if they are there now, and `math.inf` if waiting cannot help. While a limit is stopped,
+    /// it only tells when to look again.
     #[pyo3(signature = (n = Whole(1), *, at_ns = None))]
     #[pyo3(text_signature = "($self, n=1, *, at_ns=None)")]
     fn retry_after(&self, n: Whole, at_ns: Option<Whole>) -> f64 {
@@ -95,23 +96,23 @@ impl Permits {
         self.0.with(|limit| limit.adopt_used_at(used.0, self.0.time(at_ns)));
     }
 
-    /// Grant nothing for `seconds`, or with no end. A later pause cannot shorten it.
+    /// Grant nothing for `seconds`, as when the other side has asked for a back-off.
     ///
-    /// `reset` ends it, and so does a `Limit`'s `resume`. For a key it is a `RuntimeError` if other bans
-    /// and pauses leave no room.
-    #[pyo3(signature = (seconds = None, *, at_ns = None))]
-    fn pause(&self, seconds: Option<f64>, at_ns: Option<Whole>) -> PyResult<()> {
-        let now = self.0.time(at_ns);
-        let until = end_after(seconds, now)?;
+    /// The count is untouched, and no refund, new rule or later pause shortens it. `end_pause` or
+    /// `reset` ends it early. A key's pause holds in every tier.
+    #[pyo3(signature = (seconds, *, at_ns = None))]
+    pub fn pause(&self, seconds: f64, at_ns: Option<Whole>) -> PyResult<()> {
+        let until = end_after(seconds, self.0.time(at_ns))?;
         self.0.with(|limit| limit.pause_until(until));
-        let is_paused = || !self.0.with(|limit| limit.usage_at(now)).paused_for().is_zero();
-        if matches!(self.0, Source::Key { .. }) && until > now && !is_paused() {
-            return Err(PyRuntimeError::new_err("cannot pause the key: the table has no room"));
-        }
         Ok(())
     }
 
-    /// Forget what is used, and end a pause. A ban stays.
+    /// End a pause early. What is used stays used, and a stop or a ban stays in force.
+    fn end_pause(&self) {
+        self.0.with(|limit| limit.end_pause());
+    }
+
+    /// Forget what is used, and end a pause. A stop or a ban stays.
     #[pyo3(signature = (*, at_ns = None))]
     fn reset(&self, py: Python<'_>, at_ns: Option<Whole>) {
         // It can wait for the lock that setters share.
@@ -144,7 +145,8 @@ impl Permits {
 
 /// Take from each limit or key its own cost, or take nothing, and tell which.
 ///
-/// `costs` holds pairs such as `(orders, 1)`. List each limit once. It reads the first one's clock.
+/// `costs` holds pairs such as `(orders, 1)`. List each limit once. Each judges by its own clock,
+/// unless `at_ns` gives the time.
 #[pyfunction]
 #[pyo3(signature = (costs, *, at_ns = None))]
 pub fn try_acquire_all(costs: Vec<(Py<Permits>, Whole)>, at_ns: Option<Whole>) -> bool {
@@ -165,11 +167,11 @@ pub struct Usage {
     used: u64,
     /// A bucket's burst, or a window's limit.
     limit: u64,
-    /// The permits left: none during a pause.
+    /// The permits left: none during a pause, a stop or a ban.
     remaining: u64,
     /// The seconds until the count is back at zero, if nothing more is taken.
     reset_after: f64,
-    /// The seconds until a pause or a ban ends. Zero if there is none.
+    /// The seconds until a pause or a ban ends. Zero if there is none, and `math.inf` during a stop.
     paused_for: f64,
 }
 
@@ -191,7 +193,10 @@ impl From<penstock::Usage> for Usage {
             limit: usage.limit(),
             remaining: usage.remaining(),
             reset_after: usage.reset_after().as_secs_f64(),
-            paused_for: usage.paused_for().as_secs_f64(),
+            paused_for: match usage.paused_for() {
+                Duration::MAX => f64::INFINITY,
+                time => time.as_secs_f64(),
+            },
         }
     }
 }

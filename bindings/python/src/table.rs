@@ -107,6 +107,14 @@ impl Table {
         self.table.capacity()
     }
 
+    /// How many pauses, of all processes, were cut short or never placed for want of room.
+    ///
+    /// When more keys are paused than the capacity, the pause that ends soonest may give way.
+    #[getter]
+    fn pauses_lost(&self) -> u64 {
+        self.table.pauses_lost()
+    }
+
     /// The file's absolute path, or `None` for a table of this process alone.
     #[getter]
     fn path(&self) -> Option<&Path> {
@@ -132,7 +140,8 @@ impl Table {
 
     /// Refuse `key` in every tier for `seconds`, or until `unban`. A reset does not lift it.
     ///
-    /// It is a `RuntimeError` if other bans and pauses leave no room.
+    /// Even a take of zero permits is refused, and waits give up on a ban that has no end. It is a
+    /// `RuntimeError` if other bans leave no room, which takes more of them than the capacity.
     #[pyo3(signature = (key, seconds = None, *, at_ns = None))]
     fn ban(
         &self,
@@ -141,7 +150,8 @@ impl Table {
         at_ns: Option<Whole>,
     ) -> PyResult<()> {
         let now = self.time(at_ns);
-        let banned = self.table.ban_at(key_bytes(key)?, end_after(seconds, now)?, now);
+        let until = end_after(seconds.unwrap_or(f64::INFINITY), now)?;
+        let banned = self.table.ban_at(key_bytes(key)?, until, now);
         banned.map_err(|denied| PyRuntimeError::new_err(format!("cannot ban the key: {denied}")))
     }
 

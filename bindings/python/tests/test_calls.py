@@ -4,6 +4,7 @@ import errno
 import importlib.metadata
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -54,10 +55,55 @@ def test_a_pause_ends_by_itself_or_by_a_reset(ten_a_second: Permits) -> None:
     assert ten_a_second.retry_after(at_ns=now) == pytest.approx(30)
     assert ten_a_second.usage(at_ns=now).paused_for == pytest.approx(30)
     assert ten_a_second.retry_after(at_ns=now + 31 * SECOND) == 0
-    ten_a_second.pause()
-    assert 1e9 < ten_a_second.retry_after() < math.inf
+    ten_a_second.pause(math.inf)
+    assert ten_a_second.retry_after() == math.inf
     ten_a_second.reset()
     assert ten_a_second.try_acquire()
+
+
+def test_a_pause_leaves_the_count_and_outlasts_a_refund(ten_a_second: Permits) -> None:
+    now = ten_a_second.now_ns()
+    assert ten_a_second.try_acquire(5, at_ns=now)
+    ten_a_second.pause(20, at_ns=now)
+    ten_a_second.refund(2, at_ns=now)
+    assert ten_a_second.retry_after(at_ns=now) == pytest.approx(20)
+    ten_a_second.end_pause()
+    assert ten_a_second.usage(at_ns=now).remaining == 7
+
+
+def test_a_pause_of_none_is_a_type_error_and_pauses_nothing(ten_a_second: Permits) -> None:
+    with pytest.raises(TypeError, match="NoneType"):
+        ten_a_second.pause(None)  # type: ignore[arg-type]
+    with pytest.raises(TypeError, match="NoneType"):
+        ten_a_second.pause(seconds=None)  # type: ignore[arg-type]
+    assert ten_a_second.try_acquire()
+
+
+def test_a_stop_and_a_pause_each_end_in_their_own_way() -> None:
+    limit = Limit("10/h")
+    now = limit.now_ns()
+    limit.pause(3_600, at_ns=now)
+    limit.pause()
+    assert limit.usage().paused_for == math.inf
+    limit.resume()
+    assert limit.retry_after(at_ns=now) == pytest.approx(3_600)
+
+    limit.pause()
+    limit.end_pause()
+    limit.reset()
+    assert not limit.try_acquire()
+    limit.resume()
+    assert limit.try_acquire(10)
+
+
+def test_a_key_has_a_bucket_in_each_tier_and_one_pause_for_all() -> None:
+    table = Table(["2/h", "5/h"], 100)
+    assert table.try_acquire("ada", 0, 2)
+    table.key("ada", 0).pause(3_600)
+    assert not table.try_acquire("ada", 1)
+    table.key("ada", 1).end_pause()
+    assert table.try_acquire("ada", 1, 5)
+    assert not table.try_acquire("ada", 0)
 
 
 @pytest.mark.parametrize("rule", ["3/h", "3/d fixed", "3/d aligned", "3/d sliding"])
@@ -67,7 +113,7 @@ def test_each_kind_of_rule_grants_its_limit(rule: str) -> None:
     assert [limit.try_acquire(at_ns=now) for _ in range(4)] == [True, True, True, False]
 
 
-def test_a_file_keeps_its_count_rule_and_pause(tmp_path: Path) -> None:
+def test_a_file_keeps_its_count_rule_and_stop(tmp_path: Path) -> None:
     path = tmp_path / "orders.limit"
     first = Limit("10/h", path=str(path), mode=0o640)
     assert first.try_acquire(7)
@@ -101,11 +147,13 @@ def test_a_table_keeps_keys_apart_and_changes_live(tmp_path: Path) -> None:
     assert [other.try_acquire("é") for _ in range(2)] == [True, False]
 
 
-def test_a_ban_outlasts_a_reset() -> None:
+def test_a_ban_holds_at_any_cost_and_outlasts_a_reset() -> None:
     table = Table("5/h", 100)
     now = table.now_ns()
     table.ban("eve", 60, at_ns=now)
     table.key("eve").reset()
+    table.key("eve").end_pause()
+    assert not table.try_acquire("eve", n=0, at_ns=now)
     assert table.key("eve").retry_after(at_ns=now) == pytest.approx(60)
     table.unban("eve")
     assert table.try_acquire("eve")
@@ -117,14 +165,15 @@ def test_a_ban_that_finds_no_room_says_so() -> None:
         list(map(table.ban, map(str, range(10_000))))
 
 
-def test_a_pause_that_finds_no_room_says_so() -> None:
-    table = Table("5/h", 1)
-    keys = [table.key(str(key)) for key in range(17)]
-    for key in keys[:16]:
+def test_a_table_pauses_its_capacity_and_counts_what_it_loses_beyond() -> None:
+    table = Table("5/h", 100)
+    keys = [table.key(str(key)) for key in range(2_000)]
+    for key in keys[:100]:
         key.pause(3_600)
-    with pytest.raises(RuntimeError, match="no room"):
-        keys[16].pause(3_600)
-    assert [key.try_acquire() for key in keys] == [False] * 16 + [True]
+    assert (any(key.try_acquire() for key in keys[:100]), table.pauses_lost) == (False, 0)
+    for key in keys[100:]:
+        key.pause(3_600)
+    assert table.pauses_lost == sum(key.usage().paused_for == 0 for key in keys) > 0
 
 
 @pytest.mark.parametrize("evicting", [False, True])
@@ -140,6 +189,21 @@ def test_a_group_takes_from_all_or_none() -> None:
     assert (orders.usage().used, ada.usage().used) == (1, 4)
     assert try_acquire_all([(orders, 1), (ada, 4)], at_ns=orders.now_ns() + 3600 * SECOND)
     assert try_acquire_all([])
+
+
+def test_each_member_of_a_group_judges_by_its_own_clock(tmp_path: Path) -> None:
+    path = tmp_path / "limit"
+    Limit("10/h", path)
+    # The file's clock is the time since boot plus the offset at byte 128. Put it an hour behind.
+    content = bytearray(path.read_bytes())
+    offset = int.from_bytes(content[128:136], sys.byteorder) - 3_600 * SECOND
+    content[128:136] = offset.to_bytes(8, sys.byteorder)
+    path.write_bytes(content)
+
+    first, slow = Limit("10/h"), Limit(path=path)
+    slow.pause(600)
+    assert not try_acquire_all([(first, 1), (slow, 1)])
+    assert try_acquire_all([(first, 1), (slow, 1)], at_ns=first.now_ns())
 
 
 @pytest.mark.parametrize(
@@ -181,6 +245,7 @@ def test_a_bad_value_is_a_value_error(call: Callable[[], object], cause: str) ->
         (Limit, "give a rule"),
         (lambda: Table("5/s"), "a capacity"),
         (lambda: Limit("5/s").try_acquire(1.5), "float"),  # type: ignore[arg-type]
+        (lambda: Table("5/s", 10).key("ada").pause(), "seconds"),  # type: ignore[call-arg]
         (lambda: Limit("5/s")(2), "taking"),  # type: ignore[arg-type]
         (lambda: Table("5/s", 10).try_acquire(7), "not int"),  # type: ignore[arg-type]
     ],

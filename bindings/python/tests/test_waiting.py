@@ -25,7 +25,7 @@ def acquire(request: pytest.FixtureRequest) -> Acquire:
     return lambda limit, n, timeout: asyncio.run(limit.acquire_async(n, timeout))
 
 
-def paused(rule: str) -> Limit:
+def stopped(rule: str) -> Limit:
     limit = Limit(rule)
     limit.pause()
     return limit
@@ -59,8 +59,30 @@ def test_a_wait_that_cannot_end_in_time_gives_up_with_nothing(acquire: Acquire) 
     assert (copy.reason, copy.retry_after) == ("too_large", math.inf)
 
 
+@pytest.mark.parametrize("pause", [0, 3_600])
+def test_a_wait_sits_out_a_stop_until_its_timeout(acquire: Acquire, pause: int) -> None:
+    limit = stopped("2/h")
+    limit.pause(pause)
+    began = time.monotonic()
+    with pytest.raises(Denied, match="stopped") as denied:
+        acquire(limit, 1, 0.03)
+    assert time.monotonic() - began >= 0.03
+    assert denied.value.reason == "closed"
+
+
+def test_a_wait_tells_a_pause_from_a_ban(acquire: Acquire) -> None:
+    table = Table("2/h", 10)
+    table.key("ada").pause(3_600)
+    with pytest.raises(Denied, match="paused; retry after") as paused:
+        acquire(table.key("ada"), 1, 600)
+    table.ban("ada")
+    with pytest.raises(Denied, match=r"banned$") as banned:
+        acquire(table.key("ada"), 0, None)
+    assert (paused.value.reason, banned.value.reason) == ("paused", "banned")
+
+
 def test_other_threads_run_during_a_wait_and_can_end_it(acquire: Acquire) -> None:
-    limit = paused("1/h")
+    limit = stopped("1/h")
     threading.Timer(0.05, limit.resume).start()
     acquire(limit, 1, None)
     assert limit.usage().used == 1
@@ -92,7 +114,7 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("steps", range(6))
 def test_a_cancelled_task_has_taken_nothing_and_holds_up_nobody(steps: int) -> None:
     async def main() -> None:
-        limit = paused("10/h")
+        limit = stopped("10/h")
         tasks = [await start(limit) for _ in range(4)]
         limit.resume()
         # Cancel at each step of the turn's passing from one task to the next.
@@ -164,7 +186,7 @@ def test_with_and_decorators_block_for_their_cost() -> None:
 
 
 def test_async_with_and_decorators_leave_the_loop_free() -> None:
-    limit = paused("10/h")
+    limit = stopped("10/h")
 
     @limit
     async def double(number: int) -> int:

@@ -32,11 +32,12 @@ class Key(Permits, _native.Key):
 
 
 class Table(_native.Table):
-    """A token bucket for each key, at the quota of the tier that each call names.
+    """A token bucket for each key in each tier. What a key does in one tier never changes another.
 
     `tiers` holds 1 to 64 quotas, such as "100/s burst 20". `capacity` is the number of keys that
-    may have used permits at once. Where there is no room, a new key is refused; with `evicting`,
-    another key is forgotten instead, and starts again with a full burst.
+    may have used permits at once, and a key counts once for each tier that it owes in. Where there
+    is no room, a new key is refused; with `evicting`, another key is forgotten instead, and starts
+    again with a full burst.
 
     `path` and `mode` are as for a `Limit`: what a file that exists holds wins.
     """

@@ -25,6 +25,8 @@ _REASONS = {
     "too_large": "the request is larger than the limit can ever grant",
     "crowded": "the table has no room for a new key",
     "paused": "the limit is paused",
+    "closed": "the limit is stopped",
+    "banned": "the key is banned",
     "out_of_range": "the time is past the year 2100",
     "unavailable": "the limit's state is damaged",
 }
@@ -33,8 +35,9 @@ _REASONS = {
 class Denied(Exception):
     """A wait that gave up. Nothing was taken.
 
-    `reason` is "exhausted", "too_large", "crowded", "paused", "out_of_range" or "unavailable".
-    A later release may add more. `retry_after` is in seconds, or `math.inf` if waiting cannot help.
+    `reason` is "exhausted", "too_large", "crowded", "paused", "closed" (for a stop), "banned",
+    "out_of_range" or "unavailable". A later release may add more. `retry_after` is in seconds, or
+    `math.inf` if waiting cannot help. For a stop, it only tells when to look again.
     """
 
     def __init__(self, reason: str, retry_after: float) -> None:
@@ -58,9 +61,12 @@ def _deadline(timeout: float | None) -> float:
 def _sleep_or_give_up(refusal: tuple[str, float], deadline: float) -> float:
     """How long to sleep after `refusal`. It raises `Denied` if the permits cannot come in time."""
     reason, retry_after = refusal
-    if retry_after == math.inf or retry_after > deadline - time.monotonic():
+    time_left = deadline - time.monotonic()
+    # A stop can end at any moment, so a waiter sits it out for all the time that it has.
+    is_too_late = time_left <= 0 if reason == "closed" else retry_after > time_left
+    if retry_after == math.inf or is_too_late:
         raise Denied(reason, retry_after)
-    return min(retry_after, _LONGEST_SLEEP)
+    return min(retry_after, time_left, _LONGEST_SLEEP)
 
 
 class Permits(_native.Permits):
