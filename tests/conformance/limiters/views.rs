@@ -19,7 +19,7 @@ fn roomier_bucket(setup: &Setup) -> Bucket {
 
 /// A member that never refuses before the setup's bucket does.
 fn generous_bucket(setup: &Setup) -> Bucket {
-    TokenBucket::new(Quota::per_second(1_000_000_000)).with_clock(setup.clock())
+    TokenBucket::new(Quota::per_second(1_000_000).with_burst(1 << 40)).with_clock(setup.clock())
 }
 
 pub fn headroom(setup: &Setup) -> impl Limiter + use<> {

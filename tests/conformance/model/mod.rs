@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use penstock::{Clock, Denied, Reason, Rule, Timestamp};
 use proptest::prelude::*;
-use proptest::test_runner::{TestCaseResult, TestRunner};
+use proptest::test_runner::{Config, TestCaseResult, TestRunner};
 use steps::{Action, Step};
 
 use crate::common::*;
@@ -26,6 +26,11 @@ trait Count {
     fn refund(&mut self, n: u64, now: Timestamp);
     fn reset(&mut self, now: Timestamp);
     fn set_rule(&mut self, rule: Rule, now: Timestamp);
+
+    /// The meanings say nothing of a call that is stamped before this time, so none is made.
+    fn earliest_stamp(&self) -> Timestamp {
+        T0
+    }
 }
 
 #[derive(Default)]
@@ -43,7 +48,7 @@ struct Model {
 }
 
 pub fn any_mix_of_calls_agrees_with_the_model(kind: Kind) {
-    let mut runner = TestRunner::new(seeded(100));
+    let mut runner = TestRunner::new(Config { max_shrink_iters: 5_000, ..seeded(100) });
     let outcome = runner.run(&steps::script(kind), |(rules, steps)| run(kind, rules, &steps));
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
 }
@@ -92,10 +97,11 @@ impl Model {
         let count = &mut self.counts[key][tier];
         match (action, &view.settle, &view.feedback) {
             (Action::Take { n, late }, ..) => {
-                let verdict = view.try_acquire_at(n, now - late);
-                self.check_verdict(key, tier, n, [now - late, now], verdict)?;
+                let stamp = (now - late).max(count.earliest_stamp());
+let verdict = view.try_acquire_at(n, stamp);
+                self.check_verdict(key, tier, n, [stamp, now], verdict)?;
                 if verdict.is_ok() && n > 0 {
-                    self.counts[key][tier].add(n, now - late, now);
+                    self.counts[key][tier].add(n, stamp, now);
                 }
             }
             (Action::Refund(n), Some(limit), _) => {

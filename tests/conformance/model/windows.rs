@@ -15,12 +15,13 @@ pub struct Fixed {
     is_aligned: bool,
     closes: Timestamp,
     used: u64,
+    reset_at: Timestamp,
 }
 
 impl Fixed {
     pub fn new(rule: Rule) -> Self {
         let is_aligned = matches!(rule.kind(), RuleKind::AlignedWindow(..));
-        Self { period: window_of(rule).period(), is_aligned, closes: T0, used: 0 }
+        Self { period: window_of(rule).period(), is_aligned, closes: T0, used: 0, reset_at: T0 }
     }
 
     fn open(&mut self, time: Timestamp) {
@@ -49,13 +50,15 @@ impl Count for Fixed {
     }
 
     fn reset(&mut self, now: Timestamp) {
-        (self.closes, self.used) = (T0, 0);
+        (self.closes, self.used, self.reset_at) = (T0, 0, now);
         if self.is_aligned {
             self.open(now);
         }
     }
 
     fn set_rule(&mut self, _: Rule, _: Timestamp) {}
+
+ fn earliest_stamp(&self) -> Timestamp { self.reset_at }
 }
 
 /// When each permit expires. A late grant counts from its stamp at the soonest, and from the time
@@ -63,18 +66,21 @@ impl Count for Fixed {
 pub struct Sliding {
     period: Duration,
     expiries: [Vec<Timestamp>; 2],
+    /// The time and the amount of each refund and reset. A call from before one need not find its room.
+    credits: Vec<(Timestamp, u64)>,
 }
 
 impl Sliding {
     pub fn new(rule: Rule) -> Self {
-        Self { period: window_of(rule).period(), expiries: Default::default() }
+        Self { period: window_of(rule).period(), expiries: Default::default(), credits: Vec::new() }
     }
 }
 
 impl Count for Sliding {
     fn used(&self, stamp: Timestamp, now: Timestamp) -> [u64; 2] {
         let count = |list: &[Timestamp], time| list.iter().filter(|&&it| it > time).count() as u64;
-        [count(&self.expiries[0], stamp.max(now)), count(&self.expiries[1], stamp)]
+        let unseen: u64 = self.credits.iter().filter(|it| it.0 > stamp).map(|it| it.1).sum();
+        [count(&self.expiries[0], stamp.max(now)), count(&self.expiries[1], stamp) + unseen]
     }
 
     fn add(&mut self, n: u64, stamp: Timestamp, now: Timestamp) {
@@ -86,13 +92,15 @@ impl Count for Sliding {
 
     /// A refund frees the oldest permits that still count.
     fn refund(&mut self, n: u64, now: Timestamp) {
+ self.credits.push((now, n));
         for list in &mut self.expiries {
             let expired = list.partition_point(|&expiry| expiry <= now);
             list.drain(expired..list.len().min(expired + n as usize));
         }
     }
 
-    fn reset(&mut self, _: Timestamp) {
+    fn reset(&mut self, now: Timestamp) {
+ self.credits.push((now, self.expiries[1].len() as u64));
         self.expiries = Default::default();
     }
 
