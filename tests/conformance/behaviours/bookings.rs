@@ -18,8 +18,19 @@ pub fn bookings_behind_a_pause_start_at_its_end_and_do_not_bunch(kind: Kind) {
     assert_eq!([(); 4].map(|()| delay_of_booking(&subject, 0)), [10, 10, 11, 12].map(secs));
 }
 
-pub fn a_booking_behind_one_keys_pause_leaves_other_pauses_in_force(kind: Kind) {
+/// A table for 1,000 keys whose slots have all been used, by debts and pauses that are now over.
+fn well_used_table(kind: Kind) -> Subject {
     let subject = kind.table(10, MINUTE, 1_000);
+    for key in 10_000..20_000 {
+        subject.key(key).try_acquire(1).unwrap();
+        subject.pause_for(key, secs(1));
+        subject.clock.advance(secs(10));
+    }
+    subject
+}
+
+pub fn a_booking_behind_one_keys_pause_leaves_other_pauses_in_force(kind: Kind) {
+    let subject = well_used_table(kind);
     subject.pause_for(0, DAY);
     assert_eq!(delay_of_booking(&subject, 0), DAY);
     (1..1_000).for_each(|key| subject.pause_for(key, HOUR));
@@ -27,7 +38,7 @@ pub fn a_booking_behind_one_keys_pause_leaves_other_pauses_in_force(kind: Kind) 
 }
 
 pub fn a_booking_behind_one_keys_pause_costs_new_keys_nothing(kind: Kind) {
-    let subject = kind.table(10, MINUTE, 1_000);
+    let subject = well_used_table(kind);
     (0..800).for_each(|key| subject.key(key).try_acquire(10).unwrap());
     for key in 800..900 {
         subject.pause_for(key, DAY);

@@ -48,7 +48,11 @@ struct Model {
 }
 
 pub fn any_mix_of_calls_agrees_with_the_model(kind: Kind) {
-    let mut runner = TestRunner::new(Config { max_shrink_iters: 5_000, ..seeded(100) });
+    // The limiters whose quota can change have by far the most states.
+    let is_adjustable = kind.algorithm == Algorithm::Bucket
+        && kind.daily(1).limiter.set_rule(0, kind.rule(1, DAY), START).is_some();
+    let cases = if is_adjustable { 200 } else { 30 };
+    let mut runner = TestRunner::new(Config { max_shrink_iters: 5_000, ..seeded(cases) });
     let outcome = runner.run(&steps::script(kind), |(rules, steps)| run(kind, rules, &steps));
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
 }
@@ -98,7 +102,7 @@ impl Model {
         match (action, &view.settle, &view.feedback) {
             (Action::Take { n, late }, ..) => {
                 let stamp = (now - late).max(count.earliest_stamp());
-let verdict = view.try_acquire_at(n, stamp);
+                let verdict = view.try_acquire_at(n, stamp);
                 self.check_verdict(key, tier, n, [stamp, now], verdict)?;
                 if verdict.is_ok() && n > 0 {
                     self.counts[key][tier].add(n, stamp, now);

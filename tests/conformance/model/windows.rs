@@ -58,7 +58,9 @@ impl Count for Fixed {
 
     fn set_rule(&mut self, _: Rule, _: Timestamp) {}
 
- fn earliest_stamp(&self) -> Timestamp { self.reset_at }
+    fn earliest_stamp(&self) -> Timestamp {
+        self.reset_at
+    }
 }
 
 /// When each permit expires. A late grant counts from its stamp at the soonest, and from the time
@@ -92,7 +94,7 @@ impl Count for Sliding {
 
     /// A refund frees the oldest permits that still count.
     fn refund(&mut self, n: u64, now: Timestamp) {
- self.credits.push((now, n));
+        self.credits.push((now, n));
         for list in &mut self.expiries {
             let expired = list.partition_point(|&expiry| expiry <= now);
             list.drain(expired..list.len().min(expired + n as usize));
@@ -100,7 +102,7 @@ impl Count for Sliding {
     }
 
     fn reset(&mut self, now: Timestamp) {
- self.credits.push((now, self.expiries[1].len() as u64));
+        self.credits.push((now, self.expiries[1].len() as u64));
         self.expiries = Default::default();
     }
 
