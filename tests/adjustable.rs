@@ -90,7 +90,7 @@ fn a_debt_too_long_for_a_slow_rate_is_not_forgotten() {
     let fast = Quota::per_second(1_000_000_000);
     let limit = drained(fast, UNIX);
     limit.set_quota_at(Quota::new(1, YEAR).unwrap(), UNIX);
-    assert_eq!(wait_of(limit.try_acquire_at(1, UNIX)), None);
+    assert_eq!(wait_of(limit.try_acquire_at(1, UNIX)), Some(YEAR + secs(1) - NANO));
     limit.set_quota_at(fast, UNIX);
     assert!((499_999_998..=500_000_000).contains(&limit.available_at(UNIX + ms(500))));
 }
@@ -327,8 +327,8 @@ fn a_part_of_a_permit_carries_over_from_a_rate_of_less_than_a_tick() {
     // A permit is 0.8 ticks, so the one tick that the call pays is a permit and a quarter.
     let limit = Adjustable::new(Quota::per_second(5_000_000_000));
     limit.try_acquire_at(1, T0).unwrap();
-    limit.set_quota_at(quota(1, 1), T0);
-    assert_eq!(limit.try_acquire_at(1, T0).unwrap_err().retry_after(), Some(ms(1_250)));
+    limit.set_quota_at(quota(1, 2), T0);
+    assert_eq!(limit.try_acquire_at(2, T0).unwrap_err().retry_after(), Some(ms(1_250)));
 }
 
 #[test]

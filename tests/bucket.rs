@@ -240,11 +240,11 @@ fn a_pause_ends_on_the_nanosecond_and_a_later_one_cannot_shorten_it() {
 }
 
 #[test]
-fn a_pause_is_debt_so_credit_goes_one_permit_ahead_of_its_end() {
+fn a_reservation_on_credit_waits_for_the_end_of_a_pause() {
     let bucket = bucket(10, 10);
     bucket.pause_until(at_secs(30));
-    assert_eq!(bucket.available_at(at_secs(30)), 1);
-    assert_eq!(bucket.reserve_on_credit_at(1, FOREVER, T0).unwrap().delay(), ms(29_900));
+    assert_eq!(bucket.available_at(at_secs(30)), 10);
+    assert_eq!(bucket.reserve_on_credit_at(1, FOREVER, T0).unwrap().delay(), secs(30));
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn a_group_has_what_its_poorest_member_has() {
 }
 
 #[test]
-fn a_group_reads_the_clock_once() {
+fn a_group_that_is_given_the_time_reads_no_clock() {
     struct Counting<'a>(&'a Cell<u32>);
 
     impl Clock for Counting<'_> {
@@ -124,12 +124,11 @@ fn a_group_reads_the_clock_once() {
     each_shape(
         || [(); 3].map(|()| bucket(1, 2).with_clock(Counting(&reads))),
         |group, [a, b, _]| {
-            assert!(group.try_acquire(1).is_ok());
-            assert_eq!(reads.take(), 1);
-            assert!(try_acquire_all(&[(a, 1), (b, 1)]).is_ok());
-            assert_eq!(reads.take(), 1);
+            assert!(group.try_acquire_at(1, T0).is_ok());
+            assert!(try_acquire_all_at(&[(a, 1), (b, 1)], T0).is_ok());
+            assert_eq!(reads.take(), 0);
             assert!(group.try_acquire(1).is_err());
-            assert_eq!(reads.take(), 1);
+            assert_eq!(reads.take(), 3, "each member reads its own");
         },
     );
 }
@@ -198,8 +197,11 @@ fn a_late_rollback_adds_nothing_to_a_refilled_bucket() {
 #[test]
 fn a_group_settles_with_every_member() {
     let clock = ManualClock::new();
-    let group =
-        (bucket(1, 10).with_clock(&clock), [bucket(1, 20)], Headroom::new(bucket(1, 30), 5));
+    let group = (
+        bucket(1, 10).with_clock(&clock),
+        [bucket(1, 20).with_clock(&clock)],
+        Headroom::new(bucket(1, 30).with_clock(&clock), 5),
+    );
     group.charge(8);
     group.refund(3);
     let left = [group.0.available_at(T0), group.1.available_at(T0), group.2.available_at(T0)];

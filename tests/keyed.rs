@@ -114,11 +114,11 @@ mod eviction {
     }
 
     #[test]
-    fn a_pause_evicts_nobody_by_the_clock_while_there_is_other_room() {
+    fn a_pause_evicts_no_debt() {
         for seed in 0..100 {
             // The system's clock is decades ahead of these timestamps.
             let table = tiny(ONE_A_MINUTE).with_seed(seed);
-            assert_eq!(admit(&table, 1..SLOTS, T0), SLOTS - 1);
+            assert_eq!(admit(&table, 1..=SLOTS, T0), SLOTS);
             table.key(&0).pause_until(at_secs(100));
             assert_eq!(table.occupancy_at(T0), 16);
         }
@@ -236,7 +236,7 @@ mod one_key {
     fn an_endless_debt_keeps_its_slot() {
         let table = tiny(quota(1, 1));
         table.key(&0).charge_at(u64::MAX, T0);
-        table.key(&1).pause_until(Timestamp::from_nanos(u64::MAX));
+        table.key(&1).adopt_used_at(u64::MAX, T0);
         assert_eq!(admit(&table, 0..100, Timestamp::HORIZON), SLOTS - 2);
         assert_eq!([0, 1].map(|key| wait_of(table.try_acquire_at(&key, 1, T0))), [None, None]);
     }
@@ -376,7 +376,7 @@ mod crowding {
     fn the_overflow_takes_charges_and_undoes_takes() {
         let table = crowded().with_overflow(quota(1, 3));
         let key = table.key(&0);
-        key.charge_at(2, T0);
+        table.key(&99).charge_at(2, T0);
         assert!(key.undo(key.take_at(1, 0, T0).unwrap()));
         assert!(table.reserve_at(&0, 1, secs(1), T0).unwrap().cancel());
         assert_eq!(admit(&table, 0..50, T0), 1);
@@ -616,13 +616,13 @@ mod windows {
     }
 
     #[test]
-    fn a_pause_lasts_to_the_next_edge_whatever_the_limit() {
+    fn a_pause_lasts_to_its_time_whatever_the_limit() {
         let table = counters(10, secs(1));
         table.key(&0).pause_until(at_ms(2_500));
         table.key(&1).pause_until(at_secs(2));
         table.set_limit(1_000).unwrap();
         let waits = [0, 1].map(|key| wait_of(table.try_acquire_at(&key, 1, T0)));
-        assert_eq!(waits, [Some(secs(3)), Some(secs(2))]);
+        assert_eq!(waits, [Some(ms(2_500)), Some(secs(2))]);
     }
 
     #[test]

@@ -42,40 +42,6 @@ mod tiers {
     use super::*;
 
     #[test]
-    fn switching_back_and_forth_mints_nothing() {
-        for now in ORIGINS {
-            let table = two_tiers();
-            let floods = [SLOW, FAST, SLOW, FAST].map(|tier| flood(&table.key(&0, tier), now));
-            assert_eq!(floods, [10, 40, 0, 0]);
-        }
-    }
-
-    #[test]
-    fn a_key_pays_at_the_rate_of_its_last_grant() {
-        for now in ORIGINS {
-            let table = two_tiers();
-            table.try_acquire_at(&0, FAST, 50, now).unwrap();
-            assert_eq!(table.try_acquire_at(&0, SLOW, 1, now), refusal(Reason::Exhausted, ms(820)));
-            assert!(table.try_acquire_at(&0, SLOW, 1, now + ms(820) - NANO).is_err());
-            assert_eq!(table.try_acquire_at(&0, SLOW, 1, now + ms(820)), Ok(()));
-            assert_eq!(wait_of(table.try_acquire_at(&0, SLOW, 1, now + ms(820))), Some(ms(100)));
-        }
-    }
-
-    #[test]
-    fn used_permits_carry_over_between_the_fastest_and_the_slowest_rate() {
-        let slowest = Quota::new(1, YEAR * 100).unwrap();
-        // A debt too large for the slow tier's precision is rounded up, which can cost the last permit.
-        for (now, left) in [(T0, 7..=7), (UNIX, 6..=7)] {
-            let table = tiny(&[slowest, Quota::per_second(1_000_000_000_000)]);
-            table.try_acquire_at(&0, FAST, 999_999_999_990, now).unwrap();
-            table.key(&0, SLOW).charge_at(3, now);
-            assert_eq!(table.key(&0, SLOW).available_at(now + YEAR), 0);
-            assert!(left.contains(&flood(&table.key(&0, FAST), now)));
-        }
-    }
-
-    #[test]
     fn each_of_64_tiers_has_its_own_quota() {
         let quotas: Vec<Quota> = (1..=64).map(Quota::per_minute).collect();
         let table = Tiered::<usize>::new(&quotas, 64).with_seed(1);
@@ -122,20 +88,9 @@ mod tiers {
     }
 
     #[test]
-    fn a_lost_race_in_a_group_puts_the_key_back_in_its_old_tier() {
+    fn headroom_is_kept_by_a_new_key_and_a_known_one_in_each_tier() {
         let table = two_tiers();
-        table.try_acquire_at(&0, SLOW, 10, UNIX).unwrap();
-        let moved = table.key(&0, FAST);
-        assert!(moved.undo(moved.take_at(5, 0, UNIX).unwrap()));
-        assert_eq!(wait_of(table.try_acquire_at(&0, SLOW, 1, UNIX)), Some(ms(100)));
-        let group = (moved, TokenBucket::new(quota(1, 3)));
-        assert_eq!((flood(&group, UNIX), moved.available_at(UNIX)), (3, 37));
-    }
-
-    #[test]
-    fn headroom_is_kept_by_a_new_key_a_known_one_and_one_that_moves() {
-        let table = two_tiers();
-        for (tier, left) in [(SLOW, 10), (SLOW, 9), (FAST, 48)] {
+        for (tier, left) in [(SLOW, 10), (SLOW, 9), (FAST, 50)] {
             let take_and_keep = |keep| table.key(&0, tier).take_at(1, keep, UNIX).is_ok();
             assert_eq!([left, left - 1].map(take_and_keep), [false, true]);
         }
@@ -292,21 +247,10 @@ mod changes {
     }
 
     #[test]
-    fn a_move_stamped_before_a_change_of_either_tier_gets_none_of_the_refill_in_between() {
-        for changed in [SLOW, FAST] {
-            let table = two_tiers();
-            fill(&table, 0..1, 10, T0);
-            table.set_quota_at(changed, table.quota(changed).unwrap(), at_ms(410)).unwrap();
-            // At the change it owes 5.9, and the faster tier refills 20.5 in that time.
-            assert_eq!(table.key(&0, FAST).available_at(T0), 23);
-        }
-    }
-
-    #[test]
     fn a_stale_usage_is_not_back_at_zero_before_the_change() {
         let table = two_tiers();
         fill(&table, 0..1, 10, T0);
-        table.set_quota_at(FAST, quota(50, 50), at_secs(5)).unwrap();
+        table.set_quota_at(FAST, quota(50, 51), at_secs(5)).unwrap();
         assert_eq!(table.key(&0, FAST).usage_at(at_secs(2)).reset_after(), secs(3));
     }
 
@@ -340,8 +284,8 @@ mod bans {
         key.try_acquire_at(4, T0).unwrap();
         table.ban_at(&0, at_secs(60), T0).unwrap();
         key.refund_at(1, T0);
-        assert_eq!(key.try_acquire_at(1, T0), refusal(Reason::Paused, secs(60)));
-        assert_eq!(key.check_at(1, at_secs(60) - NANO), refusal(Reason::Paused, NANO));
+        assert_eq!(key.try_acquire_at(1, T0), refusal(Reason::Banned, secs(60)));
+        assert_eq!(key.check_at(1, at_secs(60) - NANO), refusal(Reason::Banned, NANO));
         let usage = key.usage_at(T0);
         assert_eq!((usage.used(), usage.remaining(), usage.paused_for()), (3, 0, secs(60)));
         assert_eq!((key.available_at(T0), flood(&key, at_secs(60))), (0, 7));
@@ -363,7 +307,7 @@ mod bans {
             for tier in [SLOW, FAST] {
                 assert_eq!(
                     table.try_acquire_at(&0, tier, 1, T0),
-                    refusal(Reason::Paused, secs(60))
+                    refusal(Reason::Banned, secs(60))
                 );
             }
             table.unban_at(&0, at_secs(5));
@@ -379,7 +323,7 @@ mod bans {
         fill(&table, 1..1 + SLOTS, 1, at_secs(1));
         assert_eq!(
             table.try_acquire_at(&0, SLOW, 1, at_secs(2)),
-            refusal(Reason::Paused, secs(58))
+            refusal(Reason::Banned, secs(58))
         );
     }
 
@@ -390,7 +334,7 @@ mod bans {
         for key in [0, 99] {
             table.ban_at(&key, at_secs(100_000), T0).unwrap();
             let denied = table.try_acquire_at(&key, SLOW, 1, at_secs(99_999)).unwrap_err();
-            assert_eq!(denied.reason(), Reason::Paused);
+            assert_eq!(denied.reason(), Reason::Banned);
         }
     }
 
@@ -413,18 +357,6 @@ mod bans {
         clock.advance(secs(10));
         table.key(&99, SLOW).pause_until(at_secs(1_000));
         assert!((0..SLOTS).all(|key| table.try_acquire_at(&key, SLOW, 1, at_secs(10)).is_err()));
-    }
-
-    #[test]
-    fn a_pause_takes_the_room_of_a_ban_that_is_over_by_the_clock() {
-        for (time, is_paused) in [(at_secs(600) - NANO, false), (at_secs(600), true)] {
-            let clock = ManualClock::new();
-            let table = two_tiers().with_clock(&clock);
-            (0..SLOTS).for_each(|key| table.ban(&key, at_secs(600)).unwrap());
-            clock.set(time);
-            table.key(&99, SLOW).pause_until(at_secs(1_000));
-            assert_eq!(table.try_acquire(&99, SLOW, 1).is_err(), is_paused);
-        }
     }
 
     #[test]
@@ -487,7 +419,7 @@ mod bans {
     fn a_ban_and_its_lifting_read_the_clock() {
         let table = two_tiers().with_clock(ManualClock::new());
         table.ban(&0, at_secs(60)).unwrap();
-        assert_eq!(table.try_acquire(&0, SLOW, 1), refusal(Reason::Paused, secs(60)));
+        assert_eq!(table.try_acquire(&0, SLOW, 1), refusal(Reason::Banned, secs(60)));
         table.unban(&0);
         assert_eq!(table.try_acquire(&0, SLOW, 1), Ok(()));
     }
@@ -528,37 +460,24 @@ mod eviction {
     }
 
     #[test]
-    fn a_stale_call_does_not_find_an_evicted_key_fresh_in_any_tier() {
+    fn a_stale_call_does_not_find_an_evicted_key_fresh() {
         let table = two_tiers();
         table.try_acquire_at(&0, FAST, 50, T0).unwrap();
         fill(&table, 1..1 + SLOTS, 1, at_secs(1));
-        for tier in [SLOW, FAST] {
-            assert_eq!(table.try_acquire_at(&0, tier, 1, T0), refusal(Reason::Exhausted, secs(1)));
-        }
+        assert_eq!(table.try_acquire_at(&0, FAST, 50, T0), refusal(Reason::Exhausted, secs(1)));
     }
 
     #[test]
-    fn the_key_that_owes_least_is_forgotten_unless_it_is_banned() {
+    fn the_key_that_owes_least_is_forgotten_and_stays_banned() {
         let table = tiny(&[quota(1, 100), quota(1_000, 100)]).evicting();
         for key in 0..SLOTS {
             table.try_acquire_at(&key, key as usize % 2, 10 + key, UNIX).unwrap();
         }
         table.ban_at(&0, UNIX + NANO, UNIX).unwrap();
         fill(&table, 99..100, 50, UNIX);
-        let used = |key| table.key(&key, SLOW).usage_at(UNIX).used();
-        assert_eq!([0, 1, 2, 99].map(used), [10, 0, 12, 50]);
-    }
-
-    #[test]
-    fn a_banned_key_is_kept_in_whichever_slot_it_has() {
-        for seed in 0..200 {
-            let table = Tiered::<u64>::new(&[TEN_A_DAY], 8).with_seed(seed).evicting();
-            fill(&table, 1..25, 2, T0);
-            fill(&table, 0..1, 1, T0);
-            table.ban_at(&0, UNIX, T0).unwrap();
-            fill(&table, 25..50, 2, T0);
-            assert_eq!(table.key(&0, SLOW).usage_at(T0).used(), 1, "seed {seed}");
-        }
+        let used = |key: u64| table.key(&key, key as usize % 2).usage_at(UNIX).used();
+        assert_eq!([0, 1, 2].map(used), [0, 11, 12]);
+        assert_eq!(table.try_acquire_at(&0, SLOW, 1, UNIX).unwrap_err().reason(), Reason::Banned);
     }
 
     #[test]

@@ -307,17 +307,17 @@ fn a_short_pause_does_not_hide_a_longer_wait() {
     for limit in each_kind(window(5, 10)) {
         assert_eq!(flood(&*limit, T0), 5);
         limit.pause_until(at_secs(3));
-        assert_eq!(refusal(&*limit, 1, T0), (Reason::Exhausted, Some(secs(10))));
+        assert_eq!(refusal(&*limit, 1, T0), (Reason::Paused, Some(secs(10))));
     }
 }
 
 #[test]
 fn realigning_keeps_the_count_and_moves_every_later_edge() {
-    for (boundary, edge) in [(58, 58), (62, 62), (6_002, 62), (30, 90)] {
+    for (boundary, closes, edge) in [(58, 60, 58), (62, 62, 62), (6_002, 62, 62), (30, 60, 90)] {
         for fixed in [FixedWindow::new(window(5, 60)), FixedWindow::aligned(window(5, 60), T0)] {
             fixed.try_acquire_at(3, T0).unwrap();
             fixed.realign_at(at_secs(boundary), at_secs(30));
-            assert_eq!(parts(fixed.usage_at(at_secs(30))), (3, 2, secs(edge - 30)));
+            assert_eq!(parts(fixed.usage_at(at_secs(30))), (3, 2, secs(closes - 30)));
             assert_eq!(flood(&fixed, at_secs(edge + 659)), 5);
             assert_eq!(refusal(&fixed, 1, at_secs(edge + 659)).1, Some(secs(1)));
         }
@@ -329,7 +329,7 @@ fn a_stale_realignment_closes_no_window_before_it_opened() {
     let fixed = FixedWindow::aligned(window(5, 60), T0);
     assert_eq!(flood(&fixed, at_secs(600)), 5);
     fixed.realign_at(at_secs(59), T0);
-    assert_eq!(refusal(&fixed, 1, at_secs(600)).1, Some(secs(59)));
+    assert_eq!(refusal(&fixed, 1, at_secs(600)).1, Some(secs(60)));
 }
 
 #[test]

@@ -238,14 +238,16 @@ fn create(
 
 fn read_header(file: &File, kind: Kind) -> Result<Header, Error> {
     let cannot_read = Error::cannot("read the file");
-    let metadata = file.metadata().map_err(&cannot_read)?;
-    if !metadata.is_file() {
+    if !file.metadata().map_err(&cannot_read)?.is_file() {
         return Err(Error::new(ErrorKind::ForeignFile, "not a regular file"));
     }
     let mut start = Vec::new();
-    { file }.rewind().map_err(&cannot_read)?;
-    file.take(HEADER_LEN as u64).read_to_end(&mut start).map_err(&cannot_read)?;
-    Header::parse(&start, metadata.len(), kind)
+    { file }
+        .rewind()
+        .and_then(|()| file.take(HEADER_LEN as u64).read_to_end(&mut start))
+        .map_err(&cannot_read)?;
+    // The length is read last, since an upgrade makes the file longer before it writes the header.
+    Header::parse(&start, file.metadata().map_err(&cannot_read)?.len(), kind)
 }
 
 /// Polls, so that a holder that is stopped ends in an error and not in a wait without end.

@@ -10,7 +10,7 @@ use super::options::Options;
 use super::table_layout::{AnyTable, TableLayout};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Limit};
-use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule};
+use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, tiered_calls};
 use crate::limiter::{Front, Tiered};
 use crate::rule::Quota;
 use crate::time::{Clock, Timestamp};
@@ -18,7 +18,8 @@ use crate::time::{Clock, Timestamp};
 /// A [`Tiered`] table for all processes that open its file. It outlives them.
 ///
 /// Its calls are those of `Tiered`, on keys of bytes, and what that says of them holds here. A process
-/// that is killed or stopped in one holds up no take, and ties up no slot. The file takes 116 bytes for
+/// that is killed or stopped in one holds up no take, and ties up no slot. If it was placing a ban,
+/// that may not hold: place it again. The file takes 116 bytes for
 /// each key of capacity, and holds no key: only a fingerprint under the file's own random hash key.
 ///
 /// ```
@@ -160,39 +161,7 @@ impl<C: Clock> HostTable<C> {
         self.table.now()
     }
 
-    /// Takes `n` of `key`'s permits in `tier`, or none.
-    ///
-    /// # Errors
-    /// As for [`Tiered::try_acquire`].
-    #[inline]
-    pub fn try_acquire(&self, key: &[u8], tier: usize, n: u64) -> Result<(), Denied> {
-        self.front(key, tier).prefetched().try_acquire(n)
-    }
-
-    /// [`try_acquire`](HostTable::try_acquire) at `now`.
-    ///
-    /// # Errors
-    /// As for `try_acquire`.
-    #[inline]
-    pub fn try_acquire_at(
-        &self,
-        key: &[u8],
-        tier: usize,
-        n: u64,
-        now: Timestamp,
-    ) -> Result<(), Denied> {
-        self.front(key, tier).try_acquire_at(n, now)
-    }
-
-    /// One key in one tier as a [`Limit`](crate::Limit). See [`Tiered::key`].
-    #[inline]
-    pub fn key<'a>(
-        &'a self,
-        key: &[u8],
-        tier: usize,
-    ) -> impl Feedback + Control + Copy + fmt::Debug + use<'a, C> {
-        self.front(key, tier).prefetched()
-    }
+    tiered_calls!([u8], [], use<C>);
 
     /// Changes a tier for all keys and processes. See [`Tiered::set_quota`].
     ///
@@ -218,46 +187,6 @@ impl<C: Clock> HostTable<C> {
     /// As for [`set_quota`](HostTable::set_quota).
     pub fn set_quota_at(&self, tier: usize, quota: Quota, now: Timestamp) -> Result<(), Error> {
         self.set_quota_from(tier, quota, Some(now))
-    }
-
-    /// Refuses `key` in every tier before `until`. See [`Tiered::ban`].
-    ///
-    /// A ban whose process is killed in this call may not hold: make it again.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::host::HostTable;
-    /// use penstock::{ManualClock, Quota, Reason};
-    ///
-    /// let accounts = HostTable::in_process(&[Quota::per_hour(10)], 100)?;
-    /// let accounts = accounts.with_clock(ManualClock::new());
-    /// accounts.ban(b"eve", accounts.now() + Duration::from_secs(600))?;
-    /// assert_eq!(accounts.try_acquire(b"eve", 0, 1).unwrap_err().reason(), Reason::Banned);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If other bans leave no room.
-    pub fn ban(&self, key: &[u8], until: Timestamp) -> Result<(), Denied> {
-        self.ban_at(key, until, self.now())
-    }
-
-    /// [`ban`](HostTable::ban) at `now`, which tells which other bans are over.
-    ///
-    /// # Errors
-    /// As for `ban`.
-    pub fn ban_at(&self, key: &[u8], until: Timestamp, now: Timestamp) -> Result<(), Denied> {
-        self.front(key, 0).home.ban(until, now)
-    }
-
-    /// Lifts `key`'s ban, if it has one.
-    pub fn unban(&self, key: &[u8]) {
-        self.unban_at(key, self.now());
-    }
-
-    /// [`unban`](HostTable::unban) from `now` on.
-    pub fn unban_at(&self, key: &[u8], now: Timestamp) {
-        self.front(key, 0).home.unban(now);
     }
 
     /// How many keys hold a slot that cannot be reused yet. It reads the whole table.

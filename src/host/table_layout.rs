@@ -121,9 +121,13 @@ impl Format for AnyTable {
     /// A slot of version 1 names its tier already, so the debts stay as they are.
     fn upgrade(&self, file: &SharedFile) -> Result<(), Error> {
         let layout = TableLayout::read(file)?;
-        // Relaxed: the word publishes no other memory.
+        // Relaxed: these words publish no other memory.
         let fastest = Rate(file.get::<AtomicU64>(OLD_FASTEST).load(Ordering::Relaxed));
-        layout.tiers(file).iter().for_each(|tier| tier.note_rate(fastest));
+        layout.tiers(file).iter().for_each(|tier| tier.upgrade(fastest));
+        // In version 1 these words were padding, and may hold anything.
+        file.slice::<AtomicU64>(HOLDS_SUMMARY, 4)
+            .iter()
+            .for_each(|word| word.store(0, Ordering::Relaxed));
         layout.keys(file).holds.adopt(&layout.table(file, HOLDS_HEADER, 1));
         Ok(())
     }

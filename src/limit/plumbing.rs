@@ -194,13 +194,9 @@ impl Receipt {
         Self { owner, ..self }
     }
 
-    pub(crate) fn due_no_sooner_than(self, time: Timestamp) -> Self {
-        Self { due: self.due.max(time), ..self }
-    }
-
     /// For a booking that was made at `now`, and comes up at `due`.
     pub(crate) fn booked(self, due: Timestamp, now: Timestamp) -> Self {
-        if due > now { self.due_no_sooner_than(due) } else { self }
+        if due > now { Self { due, ..self } } else { self }
     }
 
     pub(crate) fn into_wide(self) -> Option<Change<u128>> {

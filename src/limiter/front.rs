@@ -9,10 +9,10 @@ use super::hold::{Hold, Holds};
 use super::home::{Home, Now};
 use crate::denied::{Denied, Reason};
 use crate::limit::{
-    Call, Control, Feedback, Limit, Moment, Patience, Receipt, Settle, calls_by_plumbing,
+    Call, Control, Feedback, Limit, Moment, Patience, Receipt, Settle, calls_by_plumbing, use_clock,
 };
 use crate::rule::{Ask, Correction, Usage};
-use crate::time::{Clock, SystemReading, Timestamp};
+use crate::time::{Clock, Timestamp};
 
 /// A home and a clock, as a limit. A public limiter makes one for each call.
 pub(crate) struct Front<'a, H, C> {
@@ -27,12 +27,9 @@ impl<'a, H: Home, C: Clock> Front<'a, H, C> {
         let booked = match self.home.holds().at(now) {
             _ if ask.take == 0 => return self.plumb_take(Call::new(0, moment)),
             None => self.home.book(ask, self.time_of(moment)),
-            Some(hold) if hold.reason == Reason::Paused && ask.accept(hold.until, now).is_ok() => {
-                let ask = Ask { max_wait: ask.max_wait - hold.time_left(now), ..ask };
-                let booked = self.home.book(ask, Now::given(hold.until));
-                booked
-                    .map(|receipt| receipt.due_no_sooner_than(hold.until))
-                    .map_err(|denied| hold.refusal(Err(denied.counted_from(now, hold.until)), now))
+            Some(hold) if hold.reason == Reason::Paused => {
+                let booked = self.home.book(Ask { not_before: hold.until, ..ask }, Now::given(now));
+                booked.map_err(|denied| hold.refusal(Err(denied), now))
             }
             Some(hold) => self.held(hold, ask.need.max(1), now).map(|()| Receipt::default()),
         };
@@ -70,20 +67,7 @@ impl<'a, H: Home, C: Clock> Front<'a, H, C> {
 
 impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
     calls_by_plumbing!();
-
-    #[inline]
-    fn now(&self) -> Timestamp {
-        self.clock.now()
-    }
-
-    #[inline(always)]
-    fn plumb_now(&self, system: &mut SystemReading) -> Timestamp {
-        self.clock.now_sharing(system)
-    }
-
-    fn waits_on(&self) -> Option<&dyn Clock> {
-        Some(self.clock)
-    }
+    use_clock!();
 
     #[inline(always)]
     fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {

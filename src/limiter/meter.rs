@@ -148,6 +148,9 @@ impl Meter {
 
     /// The state for the meter `to` that has as many permits used at `now`, rounded up.
     ///
+    /// A state has no room to remember the old rate, so the new one pays for all that is owed. To
+    /// forgive what is beyond a lower burst, [refund](Meter::refund_at) that much first.
+    ///
     /// ```
     /// use penstock::{Meter, MeterState, Quota, Timestamp};
     ///
@@ -160,7 +163,11 @@ impl Meter {
     /// ```
     #[must_use]
     pub fn convert_at(&self, state: &MeterState, to: &Self, now: Timestamp) -> MeterState {
-        MeterState(self.rule.convert(state.0, &to.rule, now))
+        if self.quota() == to.quota() {
+            *state
+        } else {
+            MeterState(self.rule.convert(state.0, &to.rule, now))
+        }
     }
 }
 

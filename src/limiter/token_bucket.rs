@@ -221,9 +221,11 @@ impl Home for &WordBucket {
     }
 
     fn book(self, ask: Ask, now: Now<'_>) -> Result<Receipt, Denied> {
-        let now = now.time();
-        let change = update(&self.state, |state| self.rule.book(state, ask, now))?;
-        Ok(Receipt::placed(0, change).booked(self.rule.due(change.before, ask.need, now), now))
+        let (now, mut due) = (now.time(), now.time());
+        let change = update(&self.state, |before| {
+            self.rule.book(before, ask, now).inspect(|booked| due = booked.1).map(|booked| booked.0)
+        })?;
+        Ok(Receipt::placed(0, change).booked(due, now))
     }
 
     fn correct(self, correction: Correction, now: Now<'_>) -> bool {

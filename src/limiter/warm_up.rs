@@ -141,7 +141,7 @@ impl Home for &WordRamp {
     /// It counts as a booking that was made when the waiter was due, and that has come up by now.
     fn take_late(self, n: u64, keep: u64, late: u64, now: Now<'_>) -> Result<Receipt, Denied> {
         let ask =
-            Ask { take: n, need: n.saturating_add(keep), max_wait: Duration::from_nanos(late) };
+            Ask { need: n.saturating_add(keep), ..Ask::prepaid(n, Duration::from_nanos(late)) };
         let due = now.time() - ask.max_wait;
         self.book(ask, Now::given(due)).map_err(|denied| denied.counted_from(now.time(), due))
     }

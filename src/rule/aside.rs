@@ -5,11 +5,11 @@
 //! paying for the 9,900 that are beyond the new burst, which takes 59.4 seconds, and the bucket's
 //! state says only that it is empty until then.
 //!
-//! That state stands for 199 permits. The other 9,801 are *set aside*, and shrink evenly to nothing
-//! over the same 59.4 seconds. A later change of quota adds what is left of them back, so lowering a
+//! That state stands for 199 permits. The other 9,801 are *set aside*, and shrink in step with the
+//! 99 that the state shows beyond the burst. A later change of quota adds what is left of them back, so lowering a
 //! quota and raising it again mints nothing.
 
-use super::{Gcra, MAX_STATE, saturate, scale_up};
+use super::{Correction, Gcra, MAX_STATE, saturate, scale_up};
 use crate::time::Timestamp;
 
 /// Used permits that a bucket's state does not show.
@@ -25,14 +25,52 @@ pub(crate) struct Aside {
 impl Aside {
     pub(crate) const FRACTION_BITS: u32 = 54;
 
-    /// The whole permits that are left at `now`.
-    pub(crate) fn permits_at(self, now: Timestamp) -> u64 {
-        saturate(self.amount_at(now) >> Self::FRACTION_BITS)
+    /// The whole permits that are still set aside at `now`, for a bucket in `state`.
+    pub(crate) fn permits_at(self, rule: &Gcra, state: u64, now: Timestamp) -> u64 {
+        saturate(self.amount_at(rule, state, now) >> Self::FRACTION_BITS)
     }
 
-    fn amount_at(self, now: Timestamp) -> u128 {
-        let left = |from: Timestamp| self.until.saturating_duration_since(from).as_nanos();
-        scale_up(self.amount, left(now.max(self.since)), left(self.since).max(1))
+    fn amount_at(self, rule: &Gcra, state: u64, now: Timestamp) -> u128 {
+        // A refund brings the debt within the burst sooner.
+        let left = rule.due(state, 0, now).min(self.until).saturating_duration_since(now);
+        let at_first = self.until.saturating_duration_since(self.since);
+        scale_up(self.amount, left.min(at_first).as_nanos(), at_first.as_nanos().max(1))
+    }
+
+    fn ticks_at(self, [rule, unit_of]: [&Gcra; 2], state: u64, now: Timestamp) -> u128 {
+        let (ticks, unit) = unit_of.ticks.permit_ratio();
+        scale_up(self.amount_at(rule, state, now), ticks, unit).div_ceil(1 << Self::FRACTION_BITS)
+    }
+
+    /// [`Gcra::correct`], for a bucket that owes what is set aside too.
+    pub(crate) fn correct(
+        self,
+        rule: &Gcra,
+        state: u64,
+        correction: Correction,
+        now: Timestamp,
+    ) -> u64 {
+        let (aside, (ticks, unit)) =
+            (self.ticks_at([rule; 2], state, now), rule.ticks.permit_ratio());
+        match correction {
+            Correction::Adopt(used) if used > rule.burst() => {
+                let shown =
+                    used.saturating_sub(self.permits_at(rule, state, now)).max(rule.burst());
+                rule.correct(state, Correction::Adopt(shown), now)
+            }
+            // A refund first pays for all that is beyond the burst, shown or not, in proportion.
+            Correction::Refund(n) if aside > 0 => {
+                let (shown, credit) =
+                    (state.saturating_sub(rule.drained(now)), u128::from(n) * ticks / unit);
+                let excess = aside.saturating_add(shown.into());
+                let shift = u64::BITS.saturating_sub(excess.leading_zeros());
+                let unpaid = excess.saturating_sub(credit).div_ceil(1 << shift);
+                let left = saturate(scale_up(shown.into(), unpaid, excess >> shift)).min(shown);
+                let within_burst = saturate(credit.saturating_sub(excess));
+                (state - shown + left).saturating_sub(within_burst).max(rule.full_state(now))
+            }
+            _ => rule.correct(state, correction, now),
+        }
     }
 
     /// Moves a bucket from the rule `old` to `new` at `now`. It returns the new state, and what is
@@ -43,14 +81,17 @@ impl Aside {
         [old, new]: [&Gcra; 2],
         now: Timestamp,
     ) -> (u64, Self) {
-        let aside = self.amount_at(now);
-        let (ticks, unit) = new.ticks.permit_ratio();
-        let aside_ticks = saturate(scale_up(aside, ticks, unit).div_ceil(1 << Self::FRACTION_BITS));
+        let aside = self.amount_at(old, state, now);
+        let aside_ticks = saturate(self.ticks_at([old, new], state, now));
         let whole = old.convert(state, new, now).saturating_add(aside_ticks).min(MAX_STATE);
 
         // When the old rule would have brought the debt down to the new burst.
         let within_burst = state.saturating_sub(old.ticks.saturating_cost(new.burst()));
-        let until = old.full_time(within_burst).max(if aside > 0 { self.until } else { now });
+        let until = old.full_time(within_burst).max(if aside > 0 {
+            old.due(state, 0, now).min(self.until)
+        } else {
+            now
+        });
         let shown = whole.min(new.drained(until.max(now)));
         let amount = if shown == whole && whole < MAX_STATE {
             0

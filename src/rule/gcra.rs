@@ -25,19 +25,21 @@ pub(crate) struct Ask {
     /// The permits that must be there before the caller may go.
     pub(crate) need: u64,
     pub(crate) max_wait: Duration,
+    /// The end of a pause, at which the line starts.
+    pub(crate) not_before: Timestamp,
 }
 
 impl Ask {
     pub(crate) const fn prepaid(n: u64, max_wait: Duration) -> Self {
-        Self { take: n, need: n, max_wait }
+        Self { take: n, need: n, max_wait, not_before: Timestamp::ZERO }
     }
 
     pub(crate) const fn on_credit(n: u64, max_wait: Duration) -> Self {
-        Self { take: n, need: 0, max_wait }
+        Self { need: 0, ..Self::prepaid(n, max_wait) }
     }
 
     /// Refuses if `due` is further off than the caller will wait.
-    pub(crate) fn accept(&self, due: Timestamp, now: Timestamp) -> Result<(), Denied> {
+    pub(super) fn accept(&self, due: Timestamp, now: Timestamp) -> Result<(), Denied> {
         if due <= (now + self.max_wait).min(Timestamp::HORIZON) {
             return Ok(());
         }
@@ -83,14 +85,20 @@ impl Gcra {
         now.max(self.ticks.time_of(state.saturating_sub(self.depth - self.ticks.cost(need))))
     }
 
-    /// Books a place in line. [`Gcra::due`] on the same state tells when it comes up.
-    pub(crate) fn book(&self, state: u64, ask: Ask, now: Timestamp) -> Result<u64, Denied> {
+    /// Books a place in line. It returns the new state, and when the place comes up.
+    pub(crate) fn book(
+        &self,
+        state: u64,
+        ask: Ask,
+        now: Timestamp,
+    ) -> Result<(u64, Timestamp), Denied> {
         check_request(ask.need, self.burst, now)?;
-        let due = self.due(state, ask.need, now);
+        let start = now.max(ask.not_before);
+        let due = self.due(state, ask.need, start);
         ask.accept(due, now)?;
         // Rounding `due` up can use all of the limit's nanosecond of slack. Where the length of a
         // tick is rounded too, refill starts at `due`, as it does for a caller that retries then.
-        Ok(self.charge(state, ask.take, if self.ticks.are_exact() { now } else { due }))
+        Ok((self.charge(state, ask.take, if self.ticks.are_exact() { start } else { due }), due))
     }
 
     /// The state under the rule `to` that has as many permits used at `now`, rounded up.

@@ -18,8 +18,6 @@ use core::time::Duration;
 
 pub use any::{Rule, RuleKind};
 pub(crate) use aside::Aside;
-#[cfg(any(feature = "postgres", feature = "zookeeper"))]
-pub(crate) use fixed::Counter;
 pub(crate) use fixed::Tally;
 pub(crate) use gcra::{Ask, Gcra};
 #[cfg(feature = "alloc")]

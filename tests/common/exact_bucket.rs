@@ -58,11 +58,6 @@ impl ExactBucket {
         }
     }
 
-    /// Leaves at most one permit at `until`.
-    pub fn pause_until(&mut self, until: Timestamp) {
-        self.full_at = self.full_at.max(self.units(until) + self.depth() - self.refill(1));
-    }
-
     /// Makes every permit come `by` later.
     pub fn delay(&mut self, by: Duration) {
         self.full_at =

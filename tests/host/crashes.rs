@@ -155,7 +155,13 @@ fn a_change_of_period_cut_off_at_any_instruction_leaves_whole_windows_of_one_rul
             let change = |limit: &HostLimiter| limit.set_rule_at(rules[1], LATER).unwrap();
             kill_at_every_instruction(rules, change, |left| {
                 let (limit, period) = if left.rule() == rules[0] { old } else { new };
-                let [first, second] = [1, 2].map(|windows| UNIX + secs(period) * windows);
+                let [mut first, second] = [1, 2].map(|windows| UNIX + secs(period) * windows);
+                if left.rule() == rules[1] && new.1 < old.1 {
+                    // The open window lasts for a whole new period after the change.
+                    first = LATER + secs(period);
+                }
+                let second =
+                    if index == 1 { first + secs(period) } else { second.max(first + NANO) };
                 let floods = [first - NANO, first, second - NANO, second].map(|at| flood(left, at));
                 assert_eq!(floods, [limit - 4, limit, 0, limit], "{:?}", left.rule());
             });

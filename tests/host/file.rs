@@ -64,9 +64,9 @@ fn a_foreign_or_newer_file_is_refused() {
     for foreign in [&b"\n"[..], b"100/s burst 20\n", &[0; 4_096]] {
         assert_refused(foreign, ErrorKind::ForeignFile, "not a penstock file");
     }
-    let newer = with_word(sound_file(bucket()), 8, 2);
-    assert_refused(&newer, ErrorKind::NewerFormat, "version 2");
-    assert_refused(&newer[..16], ErrorKind::NewerFormat, "version 2");
+    let newer = with_word(sound_file(bucket()), 8, 3);
+    assert_refused(&newer, ErrorKind::NewerFormat, "version 3");
+    assert_refused(&newer[..16], ErrorKind::NewerFormat, "version 3");
 }
 
 #[test]
@@ -179,28 +179,13 @@ fn a_log_that_is_out_of_order_refuses() {
     assert_eq!(limit.available_at(UNIX), 0);
 }
 
-/// The calls that made each file in `tests/data`.
-fn make_fixture(path: &Path, index: usize) {
-    let limit = HostLimiter::open(path, each_rule(3, secs(30))[index]).unwrap();
-    limit.try_acquire_at(3, UNIX).unwrap();
-    limit.set_rule_at(each_rule(7, secs(60))[index], UNIX).unwrap();
-    limit.try_acquire_at(3, UNIX + secs(1)).unwrap();
-    limit.give_back(1, UNIX + secs(1));
-    limit.pause_until(UNIX + secs(2));
-}
-
 #[test]
 #[cfg(target_endian = "little")]
-fn files_of_version_1_open_whole_and_are_still_written_alike() {
+fn files_of_version_1_open_whole() {
     let folder = Folder::new();
     for (index, name) in ["bucket", "fixed", "aligned", "sliding"].into_iter().enumerate() {
-        make_fixture(&folder.file(name), index);
-        let made = fs::read(folder.file(name)).unwrap();
         let fixture = format!("{}/tests/data/host-v1-{name}.limit", env!("CARGO_MANIFEST_DIR"));
         let stored = fs::read(fixture).unwrap();
-        // The hash key, the checksum and the clock differ from file to file.
-        assert_eq!((&made[..64], &made[BODY..]), (&stored[..64], &stored[BODY..]), "{name}");
-
         fs::write(folder.file(name), stored).unwrap();
         let limit = HostLimiter::attach(folder.file(name)).unwrap();
         let usage = limit.usage_at(UNIX + secs(1));

@@ -66,7 +66,7 @@ fn what_was_spent_and_a_pause_outlive_a_killed_process() {
         let limit = HostLimiter::open(&path, rule).unwrap();
         assert_eq!(limit.try_acquire(1).unwrap_err().reason(), Reason::Paused);
         assert!((secs(3_500)..secs(3_601)).contains(&limit.usage().paused_for()));
-        limit.resume();
+        limit.end_pause();
         assert_eq!(flood_now(&limit), 100);
     }
 }

@@ -54,7 +54,7 @@ fn stored_tiers_and_bans_outlive_their_process() {
     .join();
     let table = open(&[quota(9, 9)], 9).unwrap();
     assert_eq!((table.tier_count(), table.capacity(), table.quota(1)), (2, 64, Some(quota(7, 7))));
-    assert_eq!(table.try_acquire(b"eve", 1, 1).unwrap_err().reason(), Reason::Paused);
+    assert_eq!(table.try_acquire(b"eve", 1, 1).unwrap_err().reason(), Reason::Banned);
     assert_eq!(HostLimiter::attach(folder.file("table")).unwrap_err().kind(), ErrorKind::Mismatch);
 }
 
@@ -80,7 +80,7 @@ fn strike_inserters(signal: i32, rounds: u64, also: impl Fn(&HostTable, usize)) 
         let victim = strike(signal, round, || {
             table.try_acquire_at(own(round, turn).as_flattened(), 0, 1, UNIX).unwrap();
             inserted.add(1);
-            granted.add(table.try_acquire_at(b"shared", turn % 2, 1, UNIX).is_ok().into());
+            granted.add(table.try_acquire_at(b"shared", 0, 1, UNIX).is_ok().into());
             also(&table, turn);
             turn += 1;
         });

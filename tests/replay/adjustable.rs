@@ -76,6 +76,8 @@ impl Model {
         let (old, earned) = (self.quota(), self.earned(self.latest));
         self.eras.push((quota, self.latest, earned));
         self.spent = self.spent.map(|spent| spent.max(earned));
+        // The old rate goes on paying for what is beyond the new burst.
+        self.spent[0] = self.spent[0].min(earned + amount(quota.burst()));
         self.spent[1] += nanosecond(old) + nanosecond(quota);
         if !self.can_hold(0, self.latest) {
             self.spent[1] += 2 * PERMIT;
@@ -149,6 +151,9 @@ pub fn replay(bytes: &[u8]) {
             6..=8 => {
                 let quota = quotas[usize::from(script.pick(3))];
                 limit.set_quota_at(quota, now);
+                if quota == model.quota() {
+                    continue;
+                }
                 assert_eq!(limit.quota(), quota);
                 model.change(quota, now);
                 if let Some((receipt, _)) = newest_take.take() {

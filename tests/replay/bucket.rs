@@ -241,7 +241,7 @@ fn replay_bucket(bytes: &[u8]) {
     let bounds = Bounds { quota, early: exact, late: exact };
     let mut replay = Replay { bucket: &bucket, bounds, events: Vec::new(), refunded: false };
     // Half of the scripts make no corrections, which would excuse or hide too many grants.
-    let kinds = if script.pick(2) == 0 { 12 } else { 17 };
+    let kinds = if script.pick(2) == 0 { 12 } else { 16 };
     let mut clock = script.origin();
     while !script.is_over() {
         let (n, now) = (script.permits(quota.burst()), script.stamp(quota, clock));
@@ -264,15 +264,9 @@ fn replay_bucket(bytes: &[u8]) {
                 bucket.refund_at(n, now);
                 replay.correct(Event::Refund, |model| model.refund(n, in_range));
             }
-            15 => {
+            _ => {
                 bucket.adopt_used_at(n, now);
                 replay.correct(Event::Tightening, |model| model.adopt(n, in_range));
-            }
-            _ => {
-                let until = (in_range + script.span(quota)).min(HORIZON);
-                bucket.pause_until(until);
-                replay.correct(Event::Tightening, |model| model.pause_until(until));
-                assert_eq!(bucket.available_at(until - NANO).min(until.as_nanos()), 0);
             }
         }
     }

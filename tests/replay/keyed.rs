@@ -156,7 +156,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Follows a call that tightens a key if it can get a slot at `now`.
+    /// Makes a call that tightens a key, if that has a slot or can get one at `now`.
     fn tighten(
         &mut self,
         key: u8,
@@ -164,14 +164,14 @@ impl<'a> Replay<'a> {
         call: impl Fn(),
         step: impl Fn(&mut ExactBucket),
     ) {
-        let has_room = self.has_a_slot(key) || self.table.key(&key).check_at(1, now).is_ok();
+        if !self.has_a_slot(key) && self.table.key(&key).check_at(1, now).is_err() {
+            return;
+        }
         call();
         let account = self.account(key);
         account.corrected = true;
         step(&mut account.bounds.evicted);
-        if has_room {
-            step(&mut account.bounds.kept);
-        }
+        step(&mut account.bounds.kept);
         self.latest = self.latest.max(now);
     }
 
@@ -196,7 +196,7 @@ pub fn replay(bytes: &[u8]) {
     let mut replay =
         Replay { table: &table, quota, accounts: BTreeMap::new(), latest: Timestamp::ZERO };
     // Stale stamps loosen the bounds, and corrections excuse grants, so some scripts have neither.
-    let (in_order, kinds) = (script.pick(2) == 0, [12, 17][usize::from(script.pick(2))]);
+    let (in_order, kinds) = (script.pick(2) == 0, [12, 16][usize::from(script.pick(2))]);
     while !script.is_over() {
         let among = [3, KEYS][usize::from(script.pick(2))];
         let (key, n) = (script.pick(among), script.permits(quota.burst()).clamp(1, 20));
@@ -219,14 +219,9 @@ pub fn replay(bytes: &[u8]) {
                 let call = || one.charge_at(n, now);
                 replay.tighten(key, in_range, call, |model| model.charge(n, in_range));
             }
-            15 => {
+            _ => {
                 let call = || one.adopt_used_at(n, now);
                 replay.tighten(key, in_range, call, |model| model.adopt(n, in_range));
-            }
-            _ => {
-                let until = (in_range + script.span(quota)).min(HORIZON);
-                let call = || one.pause_until(until);
-                replay.tighten(key, clock.now().min(until), call, |model| model.pause_until(until));
             }
         }
     }

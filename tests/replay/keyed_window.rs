@@ -60,6 +60,11 @@ impl Replay {
         } else if used + n > self.limit {
             let wait = (closes <= HORIZON).then(|| closes.saturating_duration_since(now));
             assert_eq!(verdict, Err(Denied::new(Reason::Exhausted, wait)));
+        } else if verdict.is_err_and(|denied| denied.reason() == Reason::Exhausted) {
+            assert!(
+                closes < self.latest,
+                "only a late call can be refused by the key that it evicts"
+            );
         } else if let Err(denied) = verdict {
             assert_eq!(denied.reason(), Reason::Crowded);
             assert!(!self.counts.contains_key(&(key, self.latest)), "a counted key was evicted");

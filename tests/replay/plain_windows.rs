@@ -147,10 +147,10 @@ impl PlainCounter {
         Self { period: period as i128, boundary, count: None, before_charge: None }
     }
 
+    /// New edges, and a reset at `now`.
     pub fn realign(&mut self, boundary: u128, now: u128) {
-        let Count { during, used } = self.open(now);
         self.boundary = Some(boundary as i128);
-        self.count = Some(Count { during: self.window_at(during.start.max(now as i128)), used });
+        self.count = Some(Count { during: self.window_at(now as i128), used: 0 });
     }
 
     fn window_at(&self, now: i128) -> Range<i128> {

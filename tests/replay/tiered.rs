@@ -19,8 +19,8 @@ const KEYS: u8 = 24;
 
 #[derive(Clone, Copy, Default)]
 struct Account {
-    tier: usize,
-    owed: u128,
+    /// In each tier.
+    owed: [u128; TIERS as usize],
     banned_until: Timestamp,
     paused_until: Timestamp,
 }
@@ -48,7 +48,9 @@ impl Model {
     fn advance(&mut self, time: Duration) {
         self.now += time;
         self.accounts = self.accounts.map(|account| Account {
-            owed: account.owed.saturating_sub(self.refill(account.tier, time)),
+            owed: std::array::from_fn(|tier| {
+                account.owed[tier].saturating_sub(self.refill(tier, time))
+            }),
             ..account
         });
     }
@@ -60,19 +62,20 @@ impl Model {
             return (0, 0);
         }
         let left = |owed: u128| {
-            let owed = owed.saturating_sub(self.refill(account.tier, after));
+            let owed = owed.saturating_sub(self.refill(tier, after));
             (parts(self.quotas[tier].burst()).saturating_sub(owed) / PERMIT) as u64
         };
-        (left(account.owed + ROUNDING), left(account.owed.saturating_sub(ROUNDING)))
+        (left(account.owed[tier] + ROUNDING), left(account.owed[tier].saturating_sub(ROUNDING)))
     }
 
     /// Whether the table may be full without `key`.
-    fn may_be_crowded(&self, touched: &[bool], key: usize) -> bool {
-        self.accounts[key].owed <= ROUNDING && touched.iter().filter(|&&is| is).count() >= SLOTS
+    fn may_be_crowded(&self, touched: &[bool], key: usize, tier: usize) -> bool {
+        self.accounts[key].owed[tier] <= ROUNDING
+            && touched.iter().filter(|&&is| is).count() >= SLOTS
     }
 
     fn charge(&mut self, key: usize, tier: usize, owed: u128) {
-        self.accounts[key] = Account { tier, owed, ..self.accounts[key] };
+        self.accounts[key].owed[tier] = owed;
     }
 }
 
@@ -83,15 +86,15 @@ pub fn replay(bytes: &[u8]) {
     let table = Tiered::<usize>::new(&quotas, 1).with_seed(script.pick(255).into());
     let table = table.with_clock(penstock::ManualClock::new());
     let mut model = Model { quotas, accounts: [Account::default(); KEYS as usize], now };
-    let mut touched = [false; KEYS as usize];
+    let mut touched = [false; KEYS as usize * TIERS as usize];
     while !script.is_over() && model.now < Timestamp::HORIZON - Duration::from_secs(1 << 24) {
         let (kind, tier) = (script.pick(16), usize::from(script.pick(TIERS)));
         // Only takes go to many keys, so that corrections and holds always find room.
         let among = if kind < 6 { [3, KEYS][usize::from(script.pick(2))] } else { 3 };
         let (key, quota, now) = (usize::from(script.pick(among)), model.quotas[tier], model.now);
         let (one, n) = (table.key(&key, tier), script.permits(quota.burst()).clamp(1, 40));
-        let owed = model.accounts[key].owed;
-        let has_room = !model.may_be_crowded(&touched, key);
+        let owed = model.accounts[key].owed[tier];
+        let has_room = !model.may_be_crowded(&touched, key, tier);
         match kind {
             0..=6 => {
                 let keep = if kind == 0 { script.pick(3).into() } else { 0 };
@@ -104,11 +107,11 @@ pub fn replay(bytes: &[u8]) {
                     Ok(()) => {
                         assert!(need <= has(Duration::ZERO).1, "over-admitted");
                         model.charge(key, tier, owed + parts(n));
-                        touched[key] = true;
+                        touched[key * usize::from(TIERS) + tier] = true;
                     }
                     Err((Reason::TooLarge, None)) => assert!(need > quota.burst()),
                     Err((Reason::Crowded, _)) => assert!(!has_room, "a key that owes was evicted"),
-                    Err((Reason::Exhausted | Reason::Paused, Some(wait))) => {
+                    Err((Reason::Exhausted | Reason::Paused | Reason::Banned, Some(wait))) => {
                         assert!(need > has(wait - Duration::from_nanos(1)).0, "short-changed");
                         assert!(need <= has(wait).1, "told to retry too soon");
                         assert_eq!(view.check_at(n, now + wait), Ok(()));
@@ -119,12 +122,19 @@ pub fn replay(bytes: &[u8]) {
             7 | 8 => model.advance(script.span(quota)),
             9 => {
                 model.quotas[tier] = pick_quota(&mut script);
+                // The conformance suite's model covers debts that are beyond the new burst.
+                for (key, account) in model.accounts.iter_mut().enumerate() {
+                    if account.owed[tier] + ROUNDING > parts(model.quotas[tier].burst()) {
+                        table.key(&key, tier).refund_at(u64::MAX, now);
+                        account.owed[tier] = 0;
+                    }
+                }
                 table.set_quota_at(tier, model.quotas[tier], now).unwrap();
                 assert_eq!(table.quota(tier), Some(model.quotas[tier]));
             }
             10 => {
                 one.refund_at(n, now);
-                model.accounts[key].owed = owed.saturating_sub(parts(n));
+                model.accounts[key].owed[tier] = owed.saturating_sub(parts(n));
             }
             11 if has_room => {
                 let is_charge = script.pick(2) == 0;
@@ -138,7 +148,7 @@ pub fn replay(bytes: &[u8]) {
                     tier,
                     if is_charge { owed + parts(n) } else { owed.max(parts(n)) },
                 );
-                touched[key] = true;
+                touched[key * usize::from(TIERS) + tier] = true;
             }
             12 => {
                 let (until, account) = (now + script.span(quota), &mut model.accounts[key]);

@@ -22,12 +22,14 @@ struct Model {
 }
 
 impl Model {
-    fn book(&mut self, n: u64, now: Timestamp) {
+    fn book(&mut self, n: u64, now: Timestamp, is_polled: bool) {
         if n == 0 {
             return;
         }
+        let (gap, interval) = self.gap_and_interval(now);
+        let idle = if is_polled && gap <= interval { 0 } else { gap };
         let now = u128::from(now.as_nanos()) * FINE;
-        let from = (self.stored + now.saturating_sub(self.paid_at)).min(self.period);
+        let from = (self.stored + idle).min(self.period);
         let (time, permits) =
             (u128::from(n) * self.quota.period().as_nanos(), self.quota.permits());
         let (whole, part) = (time / u128::from(permits), time % u128::from(permits));
@@ -38,6 +40,12 @@ impl Model {
         let extra = (high - low) * (high + low) * 2 / self.period;
         self.paid_at = self.paid_at.max(now) + steady + extra;
         self.drift += 4;
+    }
+
+    /// How long after the debt was paid a call comes, and how long one permit takes.
+    fn gap_and_interval(&self, now: Timestamp) -> (u128, u128) {
+        let interval = self.quota.period().as_nanos() * FINE / u128::from(self.quota.permits());
+        ((u128::from(now.as_nanos()) * FINE).saturating_sub(self.paid_at), interval)
     }
 
     fn assert_due(&self, due: Timestamp, now: Timestamp) {
@@ -59,7 +67,10 @@ pub fn replay(bytes: &[u8]) {
     let (mut grants, mut open) = (Vec::new(), Vec::new());
     while !script.is_over() {
         let (now, n) = (script.stamp(quota, clock), script.permits(quota.burst()));
+        let (gap, interval) = model.gap_and_interval(now);
         match script.pick(8) {
+            // Rounding decides whether a call so near to one permit's time counts as idle.
+            0 | 1 if gap.abs_diff(interval) <= (model.drift + 2) * FINE && gap > 0 => {}
             0 | 1 => {
                 let (checked, available) = (limit.check_at(n, now), limit.available_at(now));
                 assert_eq!(limit.try_acquire_at(n, now), checked);
@@ -68,7 +79,7 @@ pub fn replay(bytes: &[u8]) {
                     Ok(()) if n == 0 => {}
                     Ok(()) => {
                         model.assert_due(now, now);
-                        model.book(n, now);
+                        model.book(n, now, true);
                         grants.push((now, n));
                     }
                     Err(Some(wait)) => {
@@ -93,7 +104,7 @@ pub fn replay(bytes: &[u8]) {
                         // What is above the burst is credit, which may step outside the limit.
                         grants.push((booking.ready_at(), n.min(quota.burst())));
                         open.push((booking, grants.len(), model));
-                        model.book(n, now);
+                        model.book(n, now, false);
                     }
                     Err(denied) => assert!(denied.retry_after().is_none_or(|wait| wait > max_wait)),
                 }

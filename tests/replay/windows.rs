@@ -183,6 +183,9 @@ pub fn fixed(bytes: &[u8]) {
             2 => {
                 let boundary = at + calls.span();
                 pair.real.realign_at(boundary, at);
+                // The conformance suite covers the window that is open during a move.
+                pair.real.reset_at(at);
+                pair.paused_until = 0;
                 pair.plain.realign(nanos(boundary), nanos(at).min(HORIZON));
             }
             _ => pair.call(&mut calls, at),

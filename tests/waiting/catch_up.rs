@@ -67,7 +67,7 @@ fn a_long_idleness_saves_up_nothing() {
 #[test]
 fn catching_up_does_not_reach_back_before_a_pause() {
     let clock = Late::default();
-    let gate = Gate::new();
+    let gate = Gate::new().with_clock(clock.clone());
     let mut wait = waiter((even(&clock), &gate), ms(20));
     wait();
     clock.0.set(at_ms(10));

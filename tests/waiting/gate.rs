@@ -52,7 +52,7 @@ fn a_closed_gate_costs_its_group_nothing_and_stops_empty_calls_under_per_call() 
 }
 
 #[test]
-fn a_closure_is_never_shortened_and_a_reset_ends_it() {
+fn a_closure_is_never_shortened_and_only_opening_ends_it() {
     let gate = Gate::new();
     gate.close_until(at_secs(9));
     gate.close_until(at_secs(5));
@@ -67,6 +67,8 @@ fn a_closure_is_never_shortened_and_a_reset_ends_it() {
         (Duration::MAX, 0)
     );
     gate.reset_at(T0);
+    assert!(!gate.is_open_at(T0));
+    gate.open();
     assert_eq!(gate.usage_at(T0).remaining(), u64::MAX);
 }
 

@@ -53,7 +53,7 @@ impl Slot {
         let (began, quota) = (Timestamp::from_nanos(began), [permits, period, burst]);
         let amount = join(high, low).saturating_mul(FRACTION + 1) | u128::from(fraction) & FRACTION;
         // Version 1 of a file set permits aside with no end.
-        let until = Timestamp::from_nanos(if until == 0 { u64::MAX } else { until });
+        let until = if until == 0 { Timestamp::HORIZON } else { Timestamp::from_nanos(until) };
         Era { origin, began, fastest_rate, quota, aside: Aside { amount, since: began, until } }
     }
 

@@ -317,8 +317,7 @@ impl<R: Keeper> Home for Bucket<'_, R> {
         let (Snapshot { word, era, rule }, now) = (self.snapshot(), now.time());
         let usage = rule.usage(word.state, now.max(era.began));
         let used = usage.used().max(rule.burst() - era.available(&rule, word.state, now));
-        // Once refunds have made room, what is set aside must not hide that.
-        let aside = if used >= rule.burst() { era.aside.permits_at(now) } else { 0 };
+        let aside = era.aside.permits_at(&rule, word.state, now.max(era.began));
         let early = era.began.saturating_duration_since(now);
         Usage::new(used.saturating_add(aside), rule.burst(), usage.reset_after() + early)
     }
@@ -335,14 +334,12 @@ impl<R: Keeper> Home for Bucket<'_, R> {
         let draws = matches!(correction, Correction::Charge(_) | Correction::Adopt(_));
         let counts_until = if draws { now } else { Timestamp::ZERO };
         let Ok(change) = self.update::<Infallible>(counts_until, Backoff::new(), |seen| {
-            let correction = match correction {
-                Correction::Adopt(used) => {
-                    let shown = used.saturating_sub(seen.era.aside.permits_at(now));
-                    Correction::Adopt(shown.max(used.min(seen.rule.burst())))
-                }
-                other => other,
-            };
-            Ok(seen.rule.correct(seen.word.state, correction, now.max(seen.era.began)))
+            Ok(seen.era.aside.correct(
+                &seen.rule,
+                seen.word.state,
+                correction,
+                now.max(seen.era.began),
+            ))
         });
         change.after < change.before
     }

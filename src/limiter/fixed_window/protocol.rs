@@ -107,19 +107,25 @@ impl<T: Fn() -> Terms + Copy> Fixed<'_, T> {
         let (now, (stamp, used)) = (in_range(now), split(word));
         // No call counts past the horizon, so a later stamp is damage.
         if let Some(stamp) = stamp.checked_sub(1).map(Timestamp::from_nanos).map(in_range)
-            && let closes = self.closes(stamp, terms)
+            && let by_terms = self.close_by(terms, stamp)
+            && let closes = by_terms.max(self.words.kept_open_until.load(Ordering::Relaxed))
             && now < closes
         {
-            let stamp = if terms.boundary.is_some() { stamp.max(now) } else { stamp };
+            // In a window that is kept open past its edge, a later stamp would keep it for a period more.
+            let stamp =
+                if terms.boundary.is_some() && now < by_terms { stamp.max(now) } else { stamp };
             return Open { stamp, tally: Tally { closes, used }, is_new: false };
         }
-        Open { stamp: now, tally: Tally { closes: self.closes(now, terms), used: 0 }, is_new: true }
+        Open {
+            stamp: now,
+            tally: Tally { closes: self.close_by(terms, now), used: 0 },
+            is_new: true,
+        }
     }
 
     #[inline(always)]
-    fn closes(self, stamp: u64, Terms { period, boundary, .. }: Terms) -> u64 {
-        let by_terms = boundary.map_or(stamp + period, |edge| self.next_edge(edge, period, stamp));
-        by_terms.max(self.words.kept_open_until.load(Ordering::Relaxed))
+    fn close_by(self, Terms { period, boundary, .. }: Terms, stamp: u64) -> u64 {
+        boundary.map_or(stamp + period, |edge| self.next_edge(edge, period, stamp))
     }
 
     /// The first edge after `time`.
@@ -213,6 +219,7 @@ impl<T: Fn() -> Terms + Copy> Home for Fixed<'_, T> {
                 // An aligned window is open at `now`, so that a stale call counts in that one.
                 Correction::Reset => terms.boundary.map_or(0, |_| join(in_range(now) + 1, 0)),
                 Correction::Charge(_) => open.word(tally),
+                Correction::Refund(_) if now.as_nanos() >= tally.closes => word,
                 // A refund or a report for a window that has closed says nothing of the open one. A
                 // word that keeps its bits lets the last take still be undone.
                 _ if tally == open.tally || self.is_before(&open, now, terms) => word,

@@ -4,10 +4,10 @@ use core::hash::{BuildHasher, Hash};
 use core::marker::PhantomData;
 use core::time::Duration;
 
-use super::common::{decide_batch, keyed_calls, table_calls};
+use super::common::{decide_batch, keyed_calls};
 use super::hasher::{KeyHasher, hash_key};
 use super::home::{KeyHome, KeyRule, KeyTable};
-use super::table::{Eviction, KeyHash, Shape};
+use super::table::{Eviction, Shape};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Limit, Moment};
@@ -194,8 +194,7 @@ impl KeyRule for &Gcra {
     }
 
     fn book(self, state: u128, ask: Ask, now: Now<'_>) -> Result<(u128, Timestamp), Denied> {
-        let (state, now) = (state as u64, now.time());
-        Ok((Gcra::book(self, state, ask, now)?.into(), self.due(state, ask.need, now)))
+        Gcra::book(self, state as u64, ask, now.time()).map(|(state, due)| (state.into(), due))
     }
 }
 

@@ -1,9 +1,8 @@
 //! The calls that the keyed limiters share.
 
-use super::home::{KeyHome, KeyRule};
+use super::home::{KeyRule, KeyTable};
 use super::table::KeyHash;
 use crate::limit::{Call, Limit, Moment};
-use crate::limiter::Front;
 use crate::time::Clock;
 
 /// Enough misses in flight to hide the memory's latency.
@@ -11,14 +10,15 @@ const BATCH: usize = 64;
 
 /// Decides in runs: first the lines of a whole run are fetched, then its keys are charged.
 #[inline]
-pub(super) fn decide_batch<'a, R: KeyRule, C: Clock + 'a>(
-    key: impl Fn(KeyHash) -> Front<'a, KeyHome<'a, R>, C>,
+pub(super) fn decide_batch(
+    table: &KeyTable,
     mut hashes: impl Iterator<Item = KeyHash>,
+    (rule, clock): (impl KeyRule, &impl Clock),
     n: u64,
     verdicts: &mut [bool],
     now: Moment,
 ) -> usize {
-    let mut decided = 0;
+    let (key, mut decided) = (|hash| table.key(hash, rule, clock), 0);
     for run in verdicts.chunks_mut(BATCH) {
         let mut fetched = [KeyHash::new(0); BATCH];
         let mut count = 0;
@@ -143,14 +143,14 @@ macro_rules! table_calls {
 }
 pub(super) use table_calls;
 
-/// Writes the calls on keys too, for a type that has one rule for all keys.
-macro_rules! keyed_calls {
-    ($keyed:ident) => {
-        table_calls!($keyed);
+/// Writes those calls and a few more, for a type whose one rule for all keys is at `$rule`.
+macro_rules! one_rule_calls {
+    ($keyed:ident, $($rule:ident).+) => {
+        $crate::limiter::keyed::common::table_calls!($keyed);
 
         impl<K: ?Sized, C, S> $keyed<K, C, S> {
             fn key_rule(&self, _tier: usize) -> impl KeyRule {
-                &self.rule
+                &self.$($rule).+
             }
 
             /// Lets keys that find no room share one bucket, instead of refusing them outright.
@@ -166,18 +166,23 @@ macro_rules! keyed_calls {
 
         impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
             #[inline(always)]
-            fn by_hash(&self, hash: KeyHash) -> Front<'_, KeyHome<'_, impl KeyRule>, C> {
-                self.table.key(hash, &self.rule, &self.clock)
-            }
-
-            #[inline(always)]
             pub(crate) fn front<'a, Q: Hash + ?Sized>(
                 &'a self,
                 key: &Q,
             ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, K, C, S, Q>>, C> {
-                self.by_hash(hash_key(&self.hasher, key))
+                self.table.key(hash_key(&self.hasher, key), &self.$($rule).+, &self.clock)
             }
+        }
+    };
+}
+pub(super) use one_rule_calls;
 
+/// Writes the calls that take permits too.
+macro_rules! keyed_calls {
+    ($keyed:ident) => {
+        $crate::limiter::keyed::common::one_rule_calls!($keyed, rule);
+
+        impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
             /// Takes `n` of `key`'s permits, or none.
             ///
             /// ```
@@ -241,10 +246,10 @@ macro_rules! keyed_calls {
             where
                 K: Borrow<Q>,
             {
-                let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
                 decide_batch(
-                    |hash| self.by_hash(hash),
-                    hashes,
+                    &self.table,
+                    keys.into_iter().map(|key| hash_key(&self.hasher, key)),
+                    (&self.rule, &self.clock),
                     n,
                     verdicts,
                     Moment::of(&self.clock),
@@ -263,8 +268,14 @@ macro_rules! keyed_calls {
             where
                 K: Borrow<Q>,
             {
-                let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
-                decide_batch(|hash| self.by_hash(hash), hashes, n, verdicts, now.into())
+                decide_batch(
+                    &self.table,
+                    keys.into_iter().map(|key| hash_key(&self.hasher, key)),
+                    (&self.rule, &self.clock),
+                    n,
+                    verdicts,
+                    now.into(),
+                )
             }
 
             /// One key as a [`Limit`](crate::Limit): to peek, wait, settle, reset or join a group.

@@ -12,7 +12,7 @@ use crate::limit::Receipt;
 use crate::limiter::reservation::Undo;
 use crate::limiter::token_bucket::WordBucket;
 use crate::limiter::{Front, Hold, Holds, Home, Now};
-use crate::rule::{Ask, Correction, Usage, split};
+use crate::rule::{Ask, Correction, Usage, YEAR, split};
 use crate::sync::Change;
 use crate::time::{Clock, Timestamp};
 
@@ -151,7 +151,6 @@ impl<R: KeyRule, C> Front<'_, KeyHome<'_, R>, C> {
 
     /// If `may_evict`, a full table makes room for this key as an evicting one does. A table with an
     /// overflow bucket was told what to do with newcomers, and goes on doing that.
-    #[cfg(feature = "tower")]
     #[inline(always)]
     pub(crate) fn evicting_if(mut self, may_evict: bool) -> Self {
         self.home.is_evicting |= may_evict && self.home.keys.overflow.is_none();
@@ -233,9 +232,9 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
 
     /// As [`state_in`](Self::state_in), with a refusal if the key has no slot and could get none.
     fn peek(self, now: Now<'_>) -> (u128, Now<'_>, Result<(), Denied>) {
-        let entry = self.table().get(self.key, self.rule);
-        let (state, judged_at) = self.state_in(entry, now);
-        (state, judged_at, self.table().check_room(self.key, entry, self.rule, now))
+        let (entry, room) = self.table().prospect(self.key, self.rule, now);
+        let (state, now) = self.state_in(entry, now);
+        (state, now, room)
     }
 
     /// Corrects a debt that has no slot, and is kept as a hold that lasts until it is paid.
@@ -348,9 +347,9 @@ impl<R: KeyRule> Holds for KeyHome<'_, R> {
     fn pause_until(self, until: Timestamp, clock: &impl Clock) {
         // A pause has no timestamp. If the table runs on ticks, its clock is decades ahead, and would
         // make every hold seem over. So the clock decides only what counts as lost, and only if it is
-        // on the pause's own timeline.
+        // near enough to the pause's end to be on its timeline.
         let (reached, clock) = (self.table().time_reached(), clock.now());
-        let times = [reached, if clock <= until { clock.max(reached) } else { reached }];
+        let times = [reached, if clock <= until + YEAR { clock.max(reached) } else { reached }];
         let _ = self.keys.holds.place(self.identity(), Kind::Pause, times, |end| end.max(until));
     }
 

@@ -1,14 +1,17 @@
 use core::borrow::Borrow;
 use core::fmt;
 use core::hash::{BuildHasher, Hash};
+use core::marker::PhantomData;
 use core::time::Duration;
 
-use super::bucket::Keyed;
-use super::hasher::KeyHasher;
+use super::common::one_rule_calls;
+use super::hasher::{KeyHasher, hash_key};
+use super::home::{KeyHome, KeyRule, KeyTable};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
-use crate::limit::Control;
-use crate::rule::Quota;
+use crate::limit::{Control, Moment};
+use crate::limiter::Front;
+use crate::rule::{Ask, Gcra, Quota};
 use crate::time::{Clock, SystemClock, Timestamp};
 
 /// nginx's `limit_req`, from nginx's own numbers: go now, go after a delay, or be rejected.
@@ -27,7 +30,16 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// assert!(matches!(request(), Verdict::Reject(_)));
 /// ```
 pub struct LimitReq<K: ?Sized, C = SystemClock, S = KeyHasher> {
-    buckets: Keyed<K, C, S>,
+    table: KeyTable,
+    rule: Zone,
+    hasher: S,
+    clock: C,
+    keys: PhantomData<fn(&K)>,
+}
+
+/// The requests that go without a delay are a bucket's burst, and the delayed ones book places in its line.
+struct Zone {
+    bucket: Gcra,
     max_wait: Duration,
 }
 
@@ -84,9 +96,11 @@ impl<K: ?Sized> LimitReq<K> {
             Delay::After(requests) => requests.min(burst),
             Delay::Never => burst,
         };
-        let buckets = Keyed::try_new(rate.try_with_burst(undelayed + 1)?, capacity)?;
+        let bucket = Gcra::new(rate.try_with_burst(undelayed + 1)?);
         let rounding = if undelayed == 0 { rounding_of_line(rate, burst) } else { Duration::ZERO };
-        Ok(Self { buckets, max_wait: rate.refill_time(burst - undelayed) + rounding })
+        let rule = Zone { bucket, max_wait: rate.refill_time(burst - undelayed) + rounding };
+        let (table, hasher) = (KeyTable::new(capacity, |keys| keys)?, KeyHasher::random());
+        Ok(Self { table, rule, hasher, clock: SystemClock, keys: PhantomData })
     }
 }
 
@@ -99,61 +113,16 @@ fn rounding_of_line(rate: Quota, length: u64) -> Duration {
     Duration::from_nanos(length).min(rate.refill_time(1) / 2)
 }
 
+one_rule_calls!(LimitReq, rule.bucket);
+
 impl<K: ?Sized, C, S> LimitReq<K, C, S> {
-    /// Reads `clock` instead of the system's.
-    pub fn with_clock<D: Clock>(self, clock: D) -> LimitReq<K, D, S> {
-        LimitReq { buckets: self.buckets.with_clock(clock), max_wait: self.max_wait }
-    }
-
-    /// See [`Keyed::with_hasher`].
-    pub fn with_hasher<H: BuildHasher>(self, hasher: H) -> LimitReq<K, C, H> {
-        LimitReq { buckets: self.buckets.with_hasher(hasher), max_wait: self.max_wait }
-    }
-
-    /// See [`Keyed::with_seed`].
-    pub fn with_seed(self, seed: u64) -> LimitReq<K, C> {
-        self.with_hasher(KeyHasher::seeded(seed))
-    }
-
-    /// See [`Keyed::with_overflow`].
-    #[must_use]
-    pub fn with_overflow(self, quota: Quota) -> Self {
-        Self { buckets: self.buckets.with_overflow(quota), ..self }
-    }
-
-    /// See [`Keyed::evicting`]. nginx does the same when a zone is full.
-    #[must_use]
-    pub fn evicting(self) -> Self {
-        Self { buckets: self.buckets.evicting(), ..self }
-    }
-
     /// The zone's rate, with the requests that go without a delay as its burst.
     pub fn quota(&self) -> Quota {
-        self.buckets.quota()
-    }
-
-    /// The number of keys that the zone was sized for.
-    pub fn capacity(&self) -> usize {
-        self.buckets.capacity()
+        self.rule.bucket.quota()
     }
 }
 
 impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
-    /// Reads this limiter's clock.
-    pub fn now(&self) -> Timestamp {
-        self.buckets.now()
-    }
-
-    /// See [`Keyed::occupancy`].
-    pub fn occupancy(&self) -> usize {
-        self.buckets.occupancy()
-    }
-
-    /// [`occupancy`](LimitReq::occupancy) at `now`.
-    pub fn occupancy_at(&self, now: Timestamp) -> usize {
-        self.buckets.occupancy_at(now)
-    }
-
     /// Counts one request for `key`. A rejected one counts for nothing.
     ///
     /// ```
@@ -170,7 +139,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.verdict(self.buckets.reserve(key, 1, self.max_wait).map(|booking| booking.delay()))
+        self.decide_evicting_if(key, false)
     }
 
     /// [`decide`](LimitReq::decide) at `now`.
@@ -178,8 +147,7 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        let booked = self.buckets.reserve_at(key, 1, self.max_wait, now);
-        self.verdict(booked.map(|booking| booking.delay()))
+        self.verdict(self.front(key), now.into())
     }
 
     /// One key's bucket, to read its usage or to reset it.
@@ -192,39 +160,28 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.buckets.key(key)
+        self.front(key)
     }
 
     /// [`decide`](LimitReq::decide), in a zone that evicts for this call if `may_evict`.
-    #[cfg(feature = "tower")]
-    pub(crate) fn decide_evicting_if(&self, key: &K, may_evict: bool) -> Verdict
-    where
-        K: Hash,
-    {
-        let front = self.buckets.front(key).evicting_if(may_evict);
-        let moment = crate::limit::Moment::read(&front);
-        let booked = front.reserve(crate::rule::Ask::prepaid(1, self.max_wait), moment);
-        self.verdict(booked.map(|receipt| receipt.due.saturating_duration_since(moment.time())))
+    pub(crate) fn decide_evicting_if(
+        &self,
+        key: &(impl Hash + ?Sized),
+        may_evict: bool,
+    ) -> Verdict {
+        self.verdict(self.front(key).evicting_if(may_evict).prefetched(), Moment::of(&self.clock))
     }
 
-    fn verdict(&self, delay: Result<Duration, Denied>) -> Verdict {
-        match delay {
-            Ok(Duration::ZERO) => Verdict::Go,
-            Ok(delay) => Verdict::Delay(delay),
+    fn verdict(&self, key: Front<'_, KeyHome<'_, impl KeyRule>, C>, now: Moment) -> Verdict {
+        let max_wait = self.rule.max_wait;
+        match key.reserve(Ask::prepaid(1, max_wait), now).map(|receipt| receipt.due) {
+            Ok(due) if due <= now.time() => Verdict::Go,
+            Ok(due) => Verdict::Delay(due.saturating_duration_since(now.time())),
             Err(denied) if denied.reason() == Reason::Exhausted => {
-                let wait = denied.retry_after().map(|wait| wait.saturating_sub(self.max_wait));
+                let wait = denied.retry_after().map(|wait| wait.saturating_sub(max_wait));
                 Verdict::Reject(Denied::new(Reason::Exhausted, wait))
             }
             Err(denied) => Verdict::Reject(denied),
         }
-    }
-}
-
-impl<K: ?Sized, C, S> fmt::Debug for LimitReq<K, C, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LimitReq")
-            .field("buckets", &self.buckets)
-            .field("max_wait", &self.max_wait)
-            .finish()
     }
 }

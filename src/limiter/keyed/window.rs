@@ -3,10 +3,10 @@ use core::fmt;
 use core::hash::{BuildHasher, Hash};
 use core::marker::PhantomData;
 
-use super::common::{decide_batch, keyed_calls, table_calls};
+use super::common::{decide_batch, keyed_calls};
 use super::hasher::{KeyHasher, hash_key};
 use super::home::{KeyHome, KeyRule, KeyTable};
-use super::table::{Eviction, KeyHash, MAX_STATE_BITS, Shape};
+use super::table::{Eviction, MAX_STATE_BITS, Shape};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Limit, Moment};

@@ -133,7 +133,7 @@ impl Bucket {
         let skipped = self.pause.0.saturating_duration_since(gcra.full_time(self.full).max(now));
         // The permits are charged from `start`. Charged from `now`, they would refill during the
         // pause, and more than a burst could be booked for its end.
-        self.full = gcra.book(self.full, Ask::prepaid(n, max_wait), start)?;
+        self.full = gcra.book(self.full, Ask::prepaid(n, max_wait), start)?.0;
         if due > now {
             self.booked = due;
         }

@@ -4,8 +4,9 @@
 use std::time::Duration;
 use std::vec::Vec;
 
+use super::counter::Counter;
 use super::pause::Pause;
-use crate::rule::{Counter, Tally, Window};
+use crate::rule::{Tally, Window};
 use crate::store::backend::{Reply, Request};
 use crate::time::Timestamp;
 

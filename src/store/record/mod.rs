@@ -5,6 +5,7 @@
 //! algorithm's file lists. No bytes at all are a key that has never been used.
 
 mod bucket;
+mod counter;
 mod fixed;
 mod pause;
 mod sliding;

@@ -215,18 +215,18 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// Whether a key has a slot or could get one. It writes nothing.
-    pub(crate) fn check_room(
+    /// What an update would find of the key, and whether it has a slot or could get one. It writes nothing.
+    pub(crate) fn prospect(
         self,
         key: Key<'a>,
-        entry: Entry,
         eviction: impl Eviction,
         now: Now<'_>,
-    ) -> Result<(), Denied> {
-        match entry {
-            Entry::Present(_) => Ok(()),
-            Entry::Absent { .. } => self.vacancy(key, eviction, now, &mut true).map(drop),
-        }
+    ) -> (Entry, Result<(), Denied>) {
+        let entry = self.get(key, eviction);
+        let Entry::Absent { floor } = entry else { return (entry, Ok(())) };
+        let vacancy = self.vacancy(key, eviction, now, &mut true);
+        let raised = vacancy.as_ref().map_or(0, |vacancy| self.floor_after(vacancy, key, eviction));
+        (Entry::Absent { floor: floor.max(raised) }, vacancy.map(drop))
     }
 
     /// How many entries are not idle at `now`. It reads the whole table.
@@ -257,6 +257,20 @@ impl<'a> Table<'a> {
 
     fn slots(self) -> impl Iterator<Item = Seen<'a>> {
         (0..2 * self.lines.0.len()).flat_map(move |number| self.lines.read(number))
+    }
+
+    /// The word that holds the floor for entries like `entry`.
+    #[inline]
+    fn floor_word(self, entry: u128, eviction: &'a impl Eviction) -> &'a AtomicU64 {
+        eviction.own_floor(entry).unwrap_or(&self.header[0].floor.0[0])
+    }
+
+    /// What taking `vacancy` raises the key's own floor to.
+    #[inline]
+    fn floor_after(self, vacancy: &Vacancy<'_>, key: Key<'_>, eviction: impl Eviction) -> u64 {
+        let [own, other] =
+            [key.entry(0), vacancy.seen.word].map(|it| self.floor_word(it, &eviction));
+        vacancy.floor.filter(|_| core::ptr::eq(own, other)).unwrap_or(0)
     }
 
     #[inline]
@@ -298,7 +312,8 @@ impl<'a> Table<'a> {
         if new_state(&outcome).is_none() {
             return Some(outcome);
         }
-        let Vacancy { seen, floor } = match self.vacancy(key, eviction, now, may_displace) {
+        let vacancy @ Vacancy { seen, floor } = match self.vacancy(key, eviction, now, may_displace)
+        {
             Ok(vacancy) => vacancy,
             // The last vacancy may just have gone to this very key.
             Err(crowded) => {
@@ -307,8 +322,15 @@ impl<'a> Table<'a> {
         };
         let header = &self.header[0];
         if let Some(floor @ 1..) = floor {
+            // A late call can be refused by the very floor that it would raise.
+            if floor > eviction.floor_at(now.time())
+                && let Err(denied) =
+                    step(Entry::Absent { floor: self.floor_after(&vacancy, key, eviction) })
+            {
+                return Some(Err(denied));
+            }
             // Relaxed: see `absent`.
-            let word = eviction.own_floor(seen.word).unwrap_or(&header.floor.0[0]);
+            let word = self.floor_word(seen.word, &eviction);
             if floor > word.load(Ordering::Relaxed) {
                 word.fetch_max(floor, Ordering::Relaxed);
             }

@@ -41,6 +41,7 @@ pub(crate) trait Eviction: Copy {
 }
 
 /// A slot that a new key may take.
+#[derive(Clone, Copy)]
 pub(super) struct Vacancy<'a> {
     pub(super) seen: Seen<'a>,
     /// What the floor must first be raised to. `None` if the slot's key still owes.

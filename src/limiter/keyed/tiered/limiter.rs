@@ -4,6 +4,7 @@ use core::fmt;
 use core::hash::{BuildHasher, Hash};
 use core::marker::PhantomData;
 
+use super::calls::tiered_calls;
 use super::rule::{MAX_TIERS, TierRule};
 use super::tier::Tier;
 use crate::config_error::{ConfigError, or_panic};
@@ -113,75 +114,7 @@ impl<K: ?Sized, C, S> Tiered<K, C, S> {
 }
 
 impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
-    /// Takes `n` of `key`'s permits in `tier`, or none.
-    ///
-    /// ```
-    /// use penstock::{ManualClock, Quota, Tiered};
-    ///
-    /// let tiers = [Quota::per_second(1), Quota::per_second(5)];
-    /// let players = Tiered::<str>::new(&tiers, 100).with_clock(ManualClock::new());
-    /// assert!(players.try_acquire("ada", 0, 5).is_err());
-    /// assert!(players.try_acquire("bob", 1, 5).is_ok());
-    /// ```
-    ///
-    /// # Errors
-    /// If they are not all there, the key is [banned](crate::Reason::Banned) or paused, the
-    /// table has no room for a new key, or there is no such tier.
-    #[inline]
-    pub fn try_acquire<Q: Hash + ?Sized>(&self, key: &Q, tier: usize, n: u64) -> Result<(), Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.front(key, tier).prefetched().try_acquire(n)
-    }
-
-    /// [`try_acquire`](Self::try_acquire) at `now`.
-    ///
-    /// # Errors
-    /// As [`try_acquire`](Self::try_acquire).
-    #[inline]
-    pub fn try_acquire_at<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        tier: usize,
-        n: u64,
-        now: Timestamp,
-    ) -> Result<(), Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.front(key, tier).try_acquire_at(n, now)
-    }
-
-    /// One key in one tier as a [`Limit`](crate::Limit): to peek, wait, settle, reset or join a group.
-    ///
-    /// ```
-    /// use penstock::{Control, Limit, Quota, Tiered};
-    ///
-    /// let logins = Tiered::<str>::new(&[Quota::per_hour(5)], 10_000);
-    /// let ada = logins.key("ada", 0);
-    /// ada.try_acquire(2)?;
-    /// assert_eq!(ada.usage().remaining(), 3);
-    /// ada.reset();
-    /// assert_eq!(ada.usage().remaining(), 5);
-    /// # Ok::<(), penstock::Denied>(())
-    /// ```
-    ///
-    /// A pause is of the key, and holds in every tier. A reset fills this tier's bucket and ends a
-    /// pause, but does not lift a ban. If the table has no slot for a charge or an adopted count, the
-    /// key is refused in this tier for as long as that takes to refill. In a tier that does not exist,
-    /// the key has a limit of zero.
-    #[inline]
-    pub fn key<'a, Q: Hash + ?Sized>(
-        &'a self,
-        key: &Q,
-        tier: usize,
-    ) -> impl Feedback + Control + Copy + fmt::Debug + use<'a, K, C, S, Q>
-    where
-        K: Borrow<Q>,
-    {
-        self.front(key, tier).prefetched()
-    }
+    tiered_calls!(Q, [Q], use<K, C, S>);
 
     /// Changes a tier's rate and burst for all of its keys at once.
     ///
@@ -223,65 +156,6 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
         now: Timestamp,
     ) -> Result<(), ConfigError> {
         self.set_quota_from(tier, quota, Some(now))
-    }
-
-    /// Refuses `key` in every tier and at any cost before `until`, whatever is refunded, reset or changed.
-    ///
-    /// The key's debt is kept, and is paid off meanwhile. A second ban can only lengthen the first. Once
-    /// a ban is over, its room can be reused, and it then no longer refuses a call with an older timestamp.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::{Quota, Reason, Tiered};
-    ///
-    /// let players = Tiered::<str>::new(&[Quota::per_second(10)], 10_000);
-    /// players.ban("eve", players.now() + Duration::from_secs(600))?;
-    /// assert_eq!(players.try_acquire("eve", 0, 1).unwrap_err().reason(), Reason::Banned);
-    /// players.unban("eve");
-    /// assert!(players.try_acquire("eve", 0, 1).is_ok());
-    /// # Ok::<(), penstock::Denied>(())
-    /// ```
-    ///
-    /// # Errors
-    /// [`Crowded`](crate::Reason::Crowded), if other bans leave no room, which takes more of them than
-    /// the table's capacity. Keys that owe take none of that room.
-    pub fn ban<Q: Hash + ?Sized>(&self, key: &Q, until: Timestamp) -> Result<(), Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.ban_at(key, until, self.now())
-    }
-
-    /// [`ban`](Self::ban) at `now`, which tells which other bans are over.
-    ///
-    /// # Errors
-    /// As [`ban`](Self::ban).
-    pub fn ban_at<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        until: Timestamp,
-        now: Timestamp,
-    ) -> Result<(), Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.front(key, 0).home.ban(until, now)
-    }
-
-    /// Lifts `key`'s ban, if it has one.
-    pub fn unban<Q: Hash + ?Sized>(&self, key: &Q)
-    where
-        K: Borrow<Q>,
-    {
-        self.unban_at(key, self.now());
-    }
-
-    /// [`unban`](Self::unban) from `now` on.
-    pub fn unban_at<Q: Hash + ?Sized>(&self, key: &Q, now: Timestamp)
-    where
-        K: Borrow<Q>,
-    {
-        self.front(key, 0).home.unban(now);
     }
 
     #[inline(always)]

@@ -1,11 +1,15 @@
 //! A keyed table with several quotas, which can change while it is in use.
 
+mod calls;
 mod limiter;
 mod lowering;
 mod rule;
 mod tier;
 
 pub use limiter::Tiered;
-#[cfg(feature = "host")]
-pub(crate) use limiter::{check_tiers, debts_capacity};
 pub(crate) use tier::Tier;
+#[cfg(feature = "host")]
+pub(crate) use {
+    calls::tiered_calls,
+    limiter::{check_tiers, debts_capacity},
+};

@@ -33,6 +33,8 @@ pub(crate) struct Tier {
     /// The rate in force and the one that pays for [shrunk](super::lowering) debts. Relaxed: they
     /// change only while no state is flagged, and the CAS that flags a state publishes them.
     shrinking: [AtomicU64; 2],
+    /// Zeros in place of padding, which would put whatever was on the stack into a file.
+    unused: [AtomicU64; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +84,7 @@ impl Tier {
             fastest: AtomicU64::new(Rate::of(quota).0),
             floor: AtomicU64::new(0),
             shrinking: Default::default(),
+            unused: Default::default(),
         }
     }
 
@@ -90,8 +93,13 @@ impl Tier {
         Rate(self.fastest.load(Ordering::Relaxed))
     }
 
-    pub(crate) fn note_rate(&self, rate: Rate) {
-        self.fastest.fetch_max(rate.0, Ordering::Relaxed);
+    /// Sets the words that were padding in version 1 of a table's file, and may hold anything.
+    #[cfg(feature = "host")]
+    pub(crate) fn upgrade(&self, fastest: Rate) {
+        self.fastest.store(fastest.0, Ordering::Relaxed);
+        for word in self.shrinking.iter().chain(&self.unused).chain([&self.floor]) {
+            word.store(0, Ordering::Relaxed);
+        }
     }
 
     /// The two rates by which the excess of `state` is shrunk, the lower first. They are equal if it
@@ -128,7 +136,7 @@ impl Tier {
 
     /// From `time`, or else from a reading of `clock`. For one setter at a time.
     pub(super) fn set(&self, quota: Quota, time: Option<Timestamp>, clock: &dyn Clock) {
-        self.note_rate(Rate::of(quota));
+        self.fastest.fetch_max(Rate::of(quota).0, Ordering::Relaxed);
         let last = self.settled(clock);
         if announces(self.read().step) {
             // Its setter has died, and its time is about to be overwritten.
