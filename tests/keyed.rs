@@ -118,7 +118,7 @@ mod eviction {
         for seed in 0..100 {
             // The system's clock is decades ahead of these timestamps.
             let table = tiny(ONE_A_MINUTE).with_seed(seed);
-            assert_eq!(admit(&table, 1..=SLOTS, T0), SLOTS);
+            assert_eq!(admit(&table, 1..1 + SLOTS, T0), SLOTS);
             table.key(&0).pause_until(at_secs(100));
             assert_eq!(table.occupancy_at(T0), 16);
         }

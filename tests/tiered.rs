@@ -7,7 +7,6 @@ use std::time::Duration;
 use common::*;
 use penstock::{
     Control, Denied, Feedback, Limit, ManualClock, Quota, Reason, Settle, Tiered, Timestamp,
-    TokenBucket,
 };
 
 const SLOW: usize = 0;

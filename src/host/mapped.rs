@@ -55,7 +55,7 @@ pub(super) struct Mapped {
 
 /// One of the homes that the limiters of a single process use.
 enum AnyHome<'a, T> {
-    Bucket(Bucket<'a, Mapped>),
+    Bucket(Bucket<'a, &'a Mapped>),
     Fixed(Fixed<'a, T>),
     Sliding(Sliding<'a, T>),
 }
@@ -150,7 +150,7 @@ impl Mapped {
     }
 }
 
-impl Keeper for Mapped {
+impl Keeper for &Mapped {
     #[inline(always)]
     fn rule(&self, slot: usize, changes: u64) -> Option<Gcra> {
         self.rules[slot].get(changes).map(Gcra::from_words)

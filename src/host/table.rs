@@ -9,9 +9,9 @@ use super::file::{Blank, SharedFile};
 use super::options::Options;
 use super::table_layout::{AnyTable, TableLayout};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback, Limit};
+use crate::limit::{Control, Feedback, Moment};
 use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, tiered_calls};
-use crate::limiter::{Front, Tiered};
+use crate::limiter::{Front, Tiered, twins};
 use crate::rule::Quota;
 use crate::time::{Clock, Timestamp};
 
@@ -72,7 +72,8 @@ impl HostTable {
     ) -> Result<Self, Error> {
         let layout = TableLayout::new(tiers.len(), capacity)?;
         let fill = |body: &mut Blank| TableLayout::fill(body, tiers);
-        Self::on(SharedFile::open(path.as_ref(), options, layout.shape(), fill, &AnyTable)?)
+        let file = SharedFile::open(path.as_ref(), options, layout.shape(), fill, &AnyTable);
+        file.and_then(Self::on)
     }
 
     /// Joins the table at `path`, whatever its tiers. It never makes a file.
@@ -163,40 +164,37 @@ impl<C: Clock> HostTable<C> {
 
     tiered_calls!([u8], [], use<C>);
 
-    /// Changes a tier for all keys and processes. See [`Tiered::set_quota`].
-    ///
-    /// ```
-    /// use penstock::host::HostTable;
-    /// use penstock::Quota;
-    ///
-    /// let accounts = HostTable::in_process(&[Quota::per_hour(10)], 100)?;
-    /// accounts.set_quota(0, Quota::per_hour(5))?;
-    /// assert!(accounts.try_acquire(b"ada", 0, 6).is_err());
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If there is no such tier, or the lock that setters share cannot be had.
-    pub fn set_quota(&self, tier: usize, quota: Quota) -> Result<(), Error> {
-        self.set_quota_from(tier, quota, None)
+    twins! {
+        /// Changes a tier for all keys and processes. See [`Tiered::set_quota`].
+        ///
+        /// ```
+        /// use penstock::host::HostTable;
+        /// use penstock::Quota;
+        ///
+        /// let accounts = HostTable::in_process(&[Quota::per_hour(10)], 100)?;
+        /// accounts.set_quota(0, Quota::per_hour(5))?;
+        /// assert!(accounts.try_acquire(b"ada", 0, 6).is_err());
+        /// # Ok::<(), Box<dyn std::error::Error>>(())
+        /// ```
+        ///
+        /// # Errors
+        /// If there is no such tier, or the lock that setters share cannot be had.
+        pub fn set_quota / set_quota_at(&self, tier: usize, quota: Quota; now) -> Result<(), Error> {
+            let set = self.file.as_only_setter(|| self.table.set_quota_from(tier, quota, now()))?;
+            set.map_err(|error| Error::from(error).at(self.path()))
+        }
     }
 
-    /// See [`Tiered::set_quota_at`].
-    ///
-    /// # Errors
-    /// As for [`set_quota`](HostTable::set_quota).
-    pub fn set_quota_at(&self, tier: usize, quota: Quota, now: Timestamp) -> Result<(), Error> {
-        self.set_quota_from(tier, quota, Some(now))
+    twins! {
+        /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
+        pub fn occupancy / occupancy_at(&self; now) -> usize {
+            self.table.occupancy_at(now().time())
+        }
     }
 
-    /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
-    pub fn occupancy(&self) -> usize {
-        self.occupancy_at(self.now())
-    }
-
-    /// [`occupancy`](HostTable::occupancy) at `now`.
-    pub fn occupancy_at(&self, now: Timestamp) -> usize {
-        self.table.occupancy_at(now)
+    #[inline(always)]
+    fn moment(&self) -> Moment {
+        self.table.moment()
     }
 
     #[inline(always)]
@@ -206,16 +204,6 @@ impl<C: Clock> HostTable<C> {
         tier: usize,
     ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, C>>, C> {
         self.table.by_hash(KeyHash::new(self.hasher.hash(key)), tier)
-    }
-
-    fn set_quota_from(
-        &self,
-        tier: usize,
-        quota: Quota,
-        time: Option<Timestamp>,
-    ) -> Result<(), Error> {
-        let set = self.file.as_only_setter(|| self.table.set_quota_from(tier, quota, time))?;
-        set.map_err(|error| Error::from(error).at(self.path()))
     }
 }
 

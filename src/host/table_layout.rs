@@ -5,7 +5,7 @@ use super::file::{Blank, Format, SharedFile};
 use super::header::{Kind, Shape};
 use crate::config_error::ConfigError;
 use crate::limiter::keyed::{
-    HoldTable, KeyTable, LinePair, TableHeader, TableWords, Tier, check_capacity, check_tiers,
+    HoldTable, KeyTable, LinePair, Table, TableHeader, Tier, check_capacity, check_tiers,
     debts_capacity,
 };
 use crate::rule::{Quota, Rate};
@@ -73,16 +73,19 @@ impl TableLayout {
             filter: file.slab(filter as usize, HoldTable::sizes_for(self.capacity).0),
             words: self.table(file, HOLDS_HEADER, 2),
         };
-        let mut keys = KeyTable::of(self.table(file, DEBTS_HEADER, 0), holds, self.capacity);
-        keys.is_from_version_1 = self.is_from_version_1;
-        keys
+        KeyTable::of(
+            self.table(file, DEBTS_HEADER, 0),
+            holds,
+            self.capacity,
+            self.is_from_version_1,
+        )
     }
 
     /// The table whose slots are the `part` of the body that [`starts`](Self::starts) tells of.
-    fn table(self, file: &SharedFile, header: usize, part: usize) -> TableWords {
+    fn table(self, file: &SharedFile, header: usize, part: usize) -> Table {
         let (start, end) = (self.starts()[part], self.starts()[part + 1]);
         let pairs = file.slab(start as usize, ((end - start) / PAIR) as usize);
-        TableWords { header: file.slab(header, 1), pairs }
+        Table { header: file.slab(header, 1), pairs }
     }
 
     /// Where these start: the debts, the holds of version 1, the holds, and their filter. Then the end.

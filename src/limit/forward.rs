@@ -3,10 +3,7 @@
 /// Writes the methods of `Limit` that tell the time, for a type with a `clock` field.
 macro_rules! use_clock {
     () => {
-        #[inline]
-        fn now(&self) -> $crate::Timestamp {
-            self.clock.now()
-        }
+        $crate::limit::forward!(|this| this.clock; fn now() -> $crate::Timestamp;);
 
         #[inline(always)]
         fn plumb_now(&self, system: &mut $crate::time::SystemReading) -> $crate::Timestamp {

@@ -16,6 +16,7 @@ mod sharded;
 #[cfg(feature = "alloc")]
 mod sliding;
 mod token_bucket;
+mod twins;
 mod warm_up;
 
 pub use adjustable::Adjustable;
@@ -38,6 +39,7 @@ pub use sharded::{Local, Sharded};
 #[cfg(feature = "alloc")]
 pub use sliding::SlidingWindow;
 pub use token_bucket::TokenBucket;
+pub(crate) use twins::twins;
 pub use warm_up::WarmUp;
 #[cfg(feature = "host")]
 pub(crate) use {

@@ -44,7 +44,6 @@ pub struct Reservation<'a> {
     owner: &'a dyn Undo,
     receipt: Receipt,
     booked_at: Timestamp,
-    ready_at: Timestamp,
 }
 
 impl<'a> Reservation<'a> {
@@ -53,21 +52,19 @@ impl<'a> Reservation<'a> {
         owner: &'a dyn Undo,
         front: Front<'_, impl Home, impl Clock>,
         ask: Ask,
-        moment: impl Into<Moment>,
+        moment: Moment,
     ) -> Result<Self, Denied> {
-        let moment = moment.into();
-        let (receipt, booked_at) = (front.reserve(ask, moment)?, moment.time());
-        Ok(Self { owner, ready_at: receipt.due.max(booked_at), receipt, booked_at })
+        Ok(Self { owner, receipt: front.reserve(ask, moment)?, booked_at: moment.time() })
     }
 
     /// The time from the booking until the permits are due.
     pub const fn delay(&self) -> Duration {
-        self.ready_at.saturating_duration_since(self.booked_at)
+        self.receipt.due.saturating_duration_since(self.booked_at)
     }
 
     /// When the permits are due.
     pub const fn ready_at(&self) -> Timestamp {
-        self.ready_at
+        Timestamp::from_nanos(self.booked_at.as_nanos() + self.delay().as_nanos() as u64)
     }
 
     /// Gives up permits that were not used, and tells whether they went back.
@@ -95,7 +92,7 @@ impl fmt::Debug for Reservation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reservation")
             .field("delay", &self.delay())
-            .field("ready_at", &self.ready_at)
+            .field("ready_at", &self.ready_at())
             .finish()
     }
 }

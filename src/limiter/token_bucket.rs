@@ -2,7 +2,7 @@ use core::convert::Infallible;
 use core::time::Duration;
 
 use super::reservation::{Reservation, Undo};
-use super::{Holds, Home, Now, Pause, limit_by_front};
+use super::{Holds, Home, Now, Pause, limit_by_front, twins};
 use crate::denied::Denied;
 use crate::limit::{Limit, Moment, Receipt};
 use crate::rule::{Ask, Correction, Gcra, Quota, Usage};
@@ -70,74 +70,54 @@ impl<C: Clock> TokenBucket<C> {
         self.bucket.rule.quota()
     }
 
-    /// Books `n` permits that are due within `max_wait`. Bookings come due in arrival order, and none
-    /// that is made during a pause comes due before its end.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::{ManualClock, Quota, TokenBucket};
-    ///
-    /// let limit = TokenBucket::new(Quota::per_second(10)).with_clock(ManualClock::new());
-    /// let second = Duration::from_secs(1);
-    /// assert_eq!(limit.reserve(10, second)?.delay(), Duration::ZERO);
-    /// assert_eq!(limit.reserve(5, second)?.delay(), second / 2);
-    /// assert!(limit.reserve(6, second).is_err());
-    /// # Ok::<(), penstock::Denied>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the wait would be longer, or `n` is above the burst. Nothing is booked.
-    pub fn reserve(&self, n: u64, max_wait: Duration) -> Result<Reservation<'_>, Denied> {
-        self.book(Ask::prepaid(n, max_wait), Moment::read(self))
+    twins! {
+        /// Books `n` permits that are due within `max_wait`. Bookings come due in arrival order, and none
+        /// that is made during a pause comes due before its end.
+        ///
+        /// ```
+        /// use std::time::Duration;
+        /// use penstock::{ManualClock, Quota, TokenBucket};
+        ///
+        /// let limit = TokenBucket::new(Quota::per_second(10)).with_clock(ManualClock::new());
+        /// let second = Duration::from_secs(1);
+        /// assert_eq!(limit.reserve(10, second)?.delay(), Duration::ZERO);
+        /// assert_eq!(limit.reserve(5, second)?.delay(), second / 2);
+        /// assert!(limit.reserve(6, second).is_err());
+        /// # Ok::<(), penstock::Denied>(())
+        /// ```
+        ///
+        /// # Errors
+        /// If the wait would be longer, or `n` is above the burst. Nothing is booked.
+        pub fn reserve / reserve_at(&self, n: u64, max_wait: Duration; now)
+        -> Result<Reservation<'_>, Denied> {
+            Reservation::book(&self.bucket.state, self.front(), Ask::prepaid(n, max_wait), now())
+        }
     }
 
-    /// [`reserve`](TokenBucket::reserve) at `now`.
-    ///
-    /// # Errors
-    /// If the wait would be longer, or `n` is above the burst. Nothing is booked.
-    pub fn reserve_at(
-        &self,
-        n: u64,
-        max_wait: Duration,
-        now: Timestamp,
-    ) -> Result<Reservation<'_>, Denied> {
-        self.book(Ask::prepaid(n, max_wait), now)
+    twins! {
+        /// Books any number of permits, due as soon as earlier debt is paid. The next caller pays for
+        /// them, as in Guava's `SmoothBursty`, so a span can hold up to `n` more than the limit.
+        ///
+        /// ```
+        /// use std::time::Duration;
+        /// use penstock::{ManualClock, Quota, TokenBucket};
+        ///
+        /// let limit = TokenBucket::new(Quota::per_second(10)).with_clock(ManualClock::new());
+        /// assert_eq!(limit.reserve_on_credit(30, Duration::MAX)?.delay(), Duration::ZERO);
+        /// assert_eq!(limit.reserve_on_credit(1, Duration::MAX)?.delay(), Duration::from_secs(2));
+        /// # Ok::<(), penstock::Denied>(())
+        /// ```
+        ///
+        /// # Errors
+        /// If the wait would be longer than `max_wait`. Nothing is booked.
+        pub fn reserve_on_credit / reserve_on_credit_at(&self, n: u64, max_wait: Duration; now)
+        -> Result<Reservation<'_>, Denied> {
+            Reservation::book(&self.bucket.state, self.front(), Ask::on_credit(n, max_wait), now())
+        }
     }
 
-    /// Books any number of permits, due as soon as earlier debt is paid. The next caller pays for
-    /// them, as in Guava's `SmoothBursty`, so a span can hold up to `n` more than the limit.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::{ManualClock, Quota, TokenBucket};
-    ///
-    /// let limit = TokenBucket::new(Quota::per_second(10)).with_clock(ManualClock::new());
-    /// assert_eq!(limit.reserve_on_credit(30, Duration::MAX)?.delay(), Duration::ZERO);
-    /// assert_eq!(limit.reserve_on_credit(1, Duration::MAX)?.delay(), Duration::from_secs(2));
-    /// # Ok::<(), penstock::Denied>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the wait would be longer than `max_wait`. Nothing is booked.
-    pub fn reserve_on_credit(&self, n: u64, max_wait: Duration) -> Result<Reservation<'_>, Denied> {
-        self.reserve_on_credit_at(n, max_wait, self.now())
-    }
-
-    /// [`reserve_on_credit`](TokenBucket::reserve_on_credit) at `now`.
-    ///
-    /// # Errors
-    /// If the wait would be longer than `max_wait`. Nothing is booked.
-    pub fn reserve_on_credit_at(
-        &self,
-        n: u64,
-        max_wait: Duration,
-        now: Timestamp,
-    ) -> Result<Reservation<'_>, Denied> {
-        self.book(Ask::on_credit(n, max_wait), now)
-    }
-
-    fn book(&self, ask: Ask, now: impl Into<Moment>) -> Result<Reservation<'_>, Denied> {
-        Reservation::book(&self.bucket.state, self.front(), ask, now)
+    fn moment(&self) -> Moment {
+        Moment::read(self)
     }
 
     #[inline(always)]

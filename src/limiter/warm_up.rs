@@ -2,13 +2,13 @@ use core::convert::Infallible;
 use core::time::Duration;
 
 use super::reservation::{Reservation, Undo};
-use super::{Holds, Home, Now, Pause, limit_by_front};
+use super::{Holds, Home, Now, Pause, limit_by_front, twins};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Limit, Receipt};
+use crate::limit::{Moment, Receipt};
 use crate::rule::{Ask, Correction, Quota, Ramp, Usage, Warmth};
 use crate::sync::{AtomicU128, Ordering, update_wide};
-use crate::time::{Clock, SystemClock, Timestamp};
+use crate::time::{Clock, SystemClock};
 
 /// A rate that starts at a third and climbs with use, like Guava's `SmoothWarmingUp`.
 ///
@@ -83,36 +83,30 @@ impl<C: Clock> WarmUp<C> {
         self.quota
     }
 
-    /// Books any number of permits, due as soon as earlier calls are paid for.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::{ManualClock, Quota, WarmUp};
-    ///
-    /// let backend = WarmUp::new(Quota::per_second(2), Duration::from_secs(4));
-    /// let backend = backend.with_clock(ManualClock::new());
-    /// assert_eq!(backend.reserve_on_credit(1, Duration::ZERO)?.delay(), Duration::ZERO);
-    /// assert!(backend.reserve_on_credit(1, Duration::from_secs(1)).is_err(), "still cold");
-    /// # Ok::<(), penstock::Denied>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the wait would be longer than `max_wait`. Nothing is booked.
-    pub fn reserve_on_credit(&self, n: u64, max_wait: Duration) -> Result<Reservation<'_>, Denied> {
-        self.reserve_on_credit_at(n, max_wait, self.now())
+    twins! {
+        /// Books any number of permits, due as soon as earlier calls are paid for.
+        ///
+        /// ```
+        /// use std::time::Duration;
+        /// use penstock::{ManualClock, Quota, WarmUp};
+        ///
+        /// let backend = WarmUp::new(Quota::per_second(2), Duration::from_secs(4));
+        /// let backend = backend.with_clock(ManualClock::new());
+        /// assert_eq!(backend.reserve_on_credit(1, Duration::ZERO)?.delay(), Duration::ZERO);
+        /// assert!(backend.reserve_on_credit(1, Duration::from_secs(1)).is_err(), "still cold");
+        /// # Ok::<(), penstock::Denied>(())
+        /// ```
+        ///
+        /// # Errors
+        /// If the wait would be longer than `max_wait`. Nothing is booked.
+        pub fn reserve_on_credit / reserve_on_credit_at(&self, n: u64, max_wait: Duration; now)
+        -> Result<Reservation<'_>, Denied> {
+            Reservation::book(&self.ramp.state, self.front(), Ask::on_credit(n, max_wait), now())
+        }
     }
 
-    /// [`reserve_on_credit`](WarmUp::reserve_on_credit) at `now`.
-    ///
-    /// # Errors
-    /// If the wait would be longer than `max_wait`. Nothing is booked.
-    pub fn reserve_on_credit_at(
-        &self,
-        n: u64,
-        max_wait: Duration,
-        now: Timestamp,
-    ) -> Result<Reservation<'_>, Denied> {
-        Reservation::book(&self.ramp.state, self.front(), Ask::on_credit(n, max_wait), now)
+    fn moment(&self) -> Moment {
+        Moment::read(self)
     }
 
     fn home(&self) -> &WordRamp {

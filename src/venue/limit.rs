@@ -10,7 +10,7 @@ use crate::denied::{Denied, Reason};
 #[cfg(feature = "host")]
 use crate::host::{self, HostLimiter, Options};
 use crate::limit::{
-    Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, use_clock,
+    Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, forward, use_clock,
 };
 use crate::rule::{Rule, RuleKind, Usage};
 use crate::time::{Clock, SystemClock, Timestamp};
@@ -261,27 +261,18 @@ impl<C: Clock> Limit for VenueLimit<C> {
 
 /// For credit that the venue gives, prefer [`give_back`](VenueLimit::give_back) to a refund.
 impl<C: Clock> Settle for VenueLimit<C> {
-    fn charge_at(&self, n: u64, now: Timestamp) {
-        self.counter.charge_at(n, now);
-    }
-
-    fn refund_at(&self, n: u64, now: Timestamp) {
-        self.counter.refund_at(n, now);
+    forward! { |this| this.counter;
+        fn charge_at(n: u64, now: Timestamp);
+        fn refund_at(n: u64, now: Timestamp);
     }
 }
 
 /// For a count that came in a reply, prefer [`adopt_report`](VenueLimit::adopt_report).
 impl<C: Clock> Feedback for VenueLimit<C> {
-    fn adopt_used_at(&self, used: u64, now: Timestamp) {
-        self.counter.adopt_used_at(used, now);
-    }
-
-    fn pause_until(&self, until: Timestamp) {
-        self.counter.pause_until(until);
-    }
-
-    fn end_pause(&self) {
-        self.counter.end_pause();
+    forward! { |this| this.counter;
+        fn adopt_used_at(used: u64, now: Timestamp);
+        fn pause_until(until: Timestamp);
+        fn end_pause();
     }
 }
 

@@ -3,10 +3,9 @@
 use std::fs;
 use std::io::ErrorKind::{FileTooLarge, NotFound};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 use penstock::host::{Error, ErrorKind, HostLimiter, HostTable, Options};
-use penstock::{Control, Feedback, Limit, Reason, Rule, Window};
+use penstock::{Control, Limit, Reason, Rule, Window};
 use proptest::collection::vec;
 use proptest::prelude::*;
 

@@ -7,7 +7,7 @@ use super::era::AsideWords;
 use crate::rule::{Gcra, Quota};
 use crate::sync::{AtomicU64, Ordering, SpinLock};
 
-pub(crate) trait Keeper {
+pub(crate) trait Keeper: Copy {
     /// The rule of one of the bucket's two slots. It need be right only if the bucket's count of
     /// changes is still `changes` afterwards.
     fn rule(&self, slot: usize, changes: u64) -> Option<Gcra>;
@@ -40,7 +40,7 @@ impl InProcess {
     }
 }
 
-impl Keeper for InProcess {
+impl Keeper for &InProcess {
     #[inline(always)]
     fn rule(&self, slot: usize, _changes: u64) -> Option<Gcra> {
         Some(Gcra::from_words(self.rules[slot].each_ref().map(|word| word.load(Ordering::Relaxed))))

@@ -86,11 +86,11 @@ impl<C: Clock> Adjustable<C> {
     ///
     /// This does not schedule a change: if `now` lies ahead, calls until then count as stale.
     pub fn set_quota_at(&self, quota: Quota, now: Timestamp) {
-        self.keeper.as_only_setter(|| self.home().set_quota(quota, now));
+        (&self.keeper).as_only_setter(|| self.home().set_quota(quota, now));
     }
 
     #[inline(always)]
-    fn home(&self) -> Bucket<'_, InProcess> {
+    fn home(&self) -> Bucket<'_, &InProcess> {
         Bucket { words: &self.words, keeper: &self.keeper }
     }
 }

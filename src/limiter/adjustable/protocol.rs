@@ -136,18 +136,11 @@ fn unearned_ticks(rule: &Gcra, from: Timestamp, to: Timestamp) -> u64 {
 }
 
 /// The protocol. `keeper` must serve these `words` alone.
+#[derive(Clone, Copy)]
 pub(crate) struct Bucket<'a, R> {
     pub(crate) words: &'a BucketWords,
-    pub(crate) keeper: &'a R,
+    pub(crate) keeper: R,
 }
-
-impl<R> Clone for Bucket<'_, R> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<R> Copy for Bucket<'_, R> {}
 
 impl<R: Keeper> Bucket<'_, R> {
     pub(crate) fn quota(self) -> Quota {

@@ -10,8 +10,8 @@ use super::home::{KeyHome, KeyRule, KeyTable};
 use super::table::{Eviction, Shape};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback, Limit, Moment};
-use crate::limiter::{Front, Now, Reservation};
+use crate::limit::{Control, Feedback};
+use crate::limiter::{Front, Now, Reservation, twins};
 use crate::rule::{Ask, Correction, Gcra, Quota, Usage};
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -81,90 +81,37 @@ impl<K: ?Sized, C, S> Keyed<K, C, S> {
 }
 
 impl<K: ?Sized, C: Clock, S: BuildHasher> Keyed<K, C, S> {
-    /// [`TokenBucket::reserve`](crate::TokenBucket::reserve) for `key`.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::{Keyed, ManualClock, Quota};
-    ///
-    /// let hosts = Keyed::<str>::new(Quota::per_second(1), 100).with_clock(ManualClock::new());
-    /// let wait = |host: &str| hosts.reserve(host, 1, Duration::MAX).map(|booked| booked.delay());
-    /// assert_eq!([wait("a")?, wait("b")?], [Duration::ZERO; 2]);
-    /// assert_eq!(wait("a")?, Duration::from_secs(1));
-    /// # Ok::<(), penstock::Denied>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the wait would be longer, `n` is above the burst, or the table has no room.
-    pub fn reserve<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        n: u64,
-        max_wait: Duration,
-    ) -> Result<Reservation<'_>, Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.book(key, Ask::prepaid(n, max_wait), Moment::of(&self.clock))
+    twins! {
+        /// [`TokenBucket::reserve`](crate::TokenBucket::reserve) for `key`.
+        ///
+        /// ```
+        /// use std::time::Duration;
+        /// use penstock::{Keyed, ManualClock, Quota};
+        ///
+        /// let hosts = Keyed::<str>::new(Quota::per_second(1), 100).with_clock(ManualClock::new());
+        /// let wait = |host: &str| hosts.reserve(host, 1, Duration::MAX).map(|booked| booked.delay());
+        /// assert_eq!([wait("a")?, wait("b")?], [Duration::ZERO; 2]);
+        /// assert_eq!(wait("a")?, Duration::from_secs(1));
+        /// # Ok::<(), penstock::Denied>(())
+        /// ```
+        ///
+        /// # Errors
+        /// If the wait would be longer, `n` is above the burst, or the table has no room.
+        pub fn reserve / reserve_at[Q: Hash + ?Sized](&self, key: &Q, n: u64, max_wait: Duration; now)
+        -> Result<Reservation<'_>, Denied>, where [K: Borrow<Q>] {
+            Reservation::book(&self.table, self.front(key), Ask::prepaid(n, max_wait), now())
+        }
     }
 
-    /// [`reserve`](Keyed::reserve) at `now`.
-    ///
-    /// # Errors
-    /// If the wait would be longer, `n` is above the burst, or the table has no room.
-    pub fn reserve_at<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        n: u64,
-        max_wait: Duration,
-        now: Timestamp,
-    ) -> Result<Reservation<'_>, Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.book(key, Ask::prepaid(n, max_wait), now.into())
-    }
-
-    /// [`TokenBucket::reserve_on_credit`](crate::TokenBucket::reserve_on_credit) for `key`.
-    ///
-    /// # Errors
-    /// If the wait would be longer, or the table has no room.
-    pub fn reserve_on_credit<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        n: u64,
-        max_wait: Duration,
-    ) -> Result<Reservation<'_>, Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.book(key, Ask::on_credit(n, max_wait), Moment::of(&self.clock))
-    }
-
-    /// [`reserve_on_credit`](Keyed::reserve_on_credit) at `now`.
-    ///
-    /// # Errors
-    /// If the wait would be longer, or the table has no room.
-    pub fn reserve_on_credit_at<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        n: u64,
-        max_wait: Duration,
-        now: Timestamp,
-    ) -> Result<Reservation<'_>, Denied>
-    where
-        K: Borrow<Q>,
-    {
-        self.book(key, Ask::on_credit(n, max_wait), now.into())
-    }
-
-    fn book<Q: Hash + ?Sized>(
-        &self,
-        key: &Q,
-        ask: Ask,
-        now: Moment,
-    ) -> Result<Reservation<'_>, Denied> {
-        Reservation::book(&self.table, self.front(key), ask, now)
+    twins! {
+        /// [`TokenBucket::reserve_on_credit`](crate::TokenBucket::reserve_on_credit) for `key`.
+        ///
+        /// # Errors
+        /// If the wait would be longer, or the table has no room.
+        pub fn reserve_on_credit / reserve_on_credit_at[Q: Hash + ?Sized](&self, key: &Q, n: u64, max_wait: Duration; now)
+        -> Result<Reservation<'_>, Denied>, where [K: Borrow<Q>] {
+            Reservation::book(&self.table, self.front(key), Ask::on_credit(n, max_wait), now())
+        }
     }
 }
 

@@ -46,24 +46,14 @@ macro_rules! table_calls {
         impl<K: ?Sized, C, S> $keyed<K, C, S> {
             /// Reads `clock` instead of the system's.
             pub fn with_clock<D: Clock>(self, clock: D) -> $keyed<K, D, S> {
-                $keyed {
-                    table: self.table,
-                    rule: self.rule,
-                    hasher: self.hasher,
-                    clock,
-                    keys: PhantomData,
-                }
+                let Self { table, rule, hasher, keys, .. } = self;
+                $keyed { table, rule, hasher, clock, keys }
             }
 
             /// Hashes keys with `hasher`. Call it before any key is used.
             pub fn with_hasher<H: BuildHasher>(self, hasher: H) -> $keyed<K, C, H> {
-                $keyed {
-                    table: self.table,
-                    rule: self.rule,
-                    hasher,
-                    clock: self.clock,
-                    keys: PhantomData,
-                }
+                let Self { table, rule, clock, keys, .. } = self;
+                $keyed { table, rule, hasher, clock, keys }
             }
 
             /// Hashes keys from a fixed seed, so that a replay crowds out the same keys. Call it
@@ -121,14 +111,16 @@ macro_rules! table_calls {
                 self.clock.now()
             }
 
-            /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
-            pub fn occupancy(&self) -> usize {
-                self.occupancy_at(self.now())
+            #[inline(always)]
+            pub(crate) fn moment(&self) -> $crate::limit::Moment {
+                $crate::limit::Moment::of(&self.clock)
             }
 
-            /// [`occupancy`](Self::occupancy) at `now`.
-            pub fn occupancy_at(&self, now: Timestamp) -> usize {
-                self.table.debts.borrow(false).occupancy(self.key_rule(0), now)
+            twins! {
+                /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
+                pub fn occupancy / occupancy_at(&self; now) -> usize {
+                    self.table.debts.occupancy(self.key_rule(0), now().time())
+                }
             }
         }
 
@@ -183,99 +175,48 @@ macro_rules! keyed_calls {
         $crate::limiter::keyed::common::one_rule_calls!($keyed, rule);
 
         impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
-            /// Takes `n` of `key`'s permits, or none.
-            ///
-            /// ```
-            /// use penstock::{Keyed, ManualClock, Quota};
-            ///
-            /// let users = Keyed::<str>::new(Quota::per_hour(1), 100);
-            /// let users = users.with_clock(ManualClock::new());
-            /// assert!(users.try_acquire("ada", 1).is_ok());
-            /// assert!(users.try_acquire("ada", 1).is_err());
-            /// assert!(users.try_acquire("bob", 1).is_ok());
-            /// ```
-            ///
-            /// # Errors
-            /// If they are not all there, or the table has no room for a new key.
-            #[inline]
-            pub fn try_acquire<Q: Hash + ?Sized>(&self, key: &Q, n: u64) -> Result<(), Denied>
-            where
-                K: Borrow<Q>,
-            {
-                self.front(key).prefetched().try_acquire(n)
+            twins! {
+                /// Takes `n` of `key`'s permits, or none.
+                ///
+                /// ```
+                /// use penstock::{Keyed, ManualClock, Quota};
+                ///
+                /// let users = Keyed::<str>::new(Quota::per_hour(1), 100);
+                /// let users = users.with_clock(ManualClock::new());
+                /// assert!(users.try_acquire("ada", 1).is_ok());
+                /// assert!(users.try_acquire("ada", 1).is_err());
+                /// assert!(users.try_acquire("bob", 1).is_ok());
+                /// ```
+                ///
+                /// # Errors
+                /// If they are not all there, or the table has no room for a new key.
+                pub fn try_acquire / try_acquire_at[Q: Hash + ?Sized](&self, key: &Q, n: u64; now)
+                -> Result<(), Denied>, where [K: Borrow<Q>] {
+                    self.front(key).take_prefetching(n, now)
+                }
             }
 
-            /// [`try_acquire`](Self::try_acquire) at `now`.
-            ///
-            /// # Errors
-            /// If they are not all there, or the table has no room for a new key.
-            #[inline]
-            pub fn try_acquire_at<Q: Hash + ?Sized>(
-                &self,
-                key: &Q,
-                n: u64,
-                now: Timestamp,
-            ) -> Result<(), Denied>
-            where
-                K: Borrow<Q>,
-            {
-                self.front(key).try_acquire_at(n, now)
-            }
-
-            /// Asks for `n` permits for each key in turn, with one clock read, and fetches ahead.
-            ///
-            /// It stops at the end of `keys` or of `verdicts`, and tells how many keys it decided,
-            /// whether granted or refused. Verdicts past that are set to `false`. The keys are
-            /// references, so keep each packet's key in the packet.
-            ///
-            /// ```
-            /// let players = penstock::Keyed::<u32>::new(penstock::Quota::per_hour(1), 100);
-            /// let packets = [(7, "move"), (7, "fire"), (8, "move")];
-            /// let mut verdicts = [false; 64];
-            /// let keys = packets.iter().map(|(player, _)| player);
-            /// let decided = players.try_acquire_batch(keys, 1, &mut verdicts);
-            /// assert_eq!(verdicts[..decided], [true, false, true]);
-            /// ```
-            #[inline]
-            pub fn try_acquire_batch<'k, Q: Hash + ?Sized + 'k>(
-                &self,
-                keys: impl IntoIterator<Item = &'k Q>,
-                n: u64,
-                verdicts: &mut [bool],
-            ) -> usize
-            where
-                K: Borrow<Q>,
-            {
-                decide_batch(
-                    &self.table,
-                    keys.into_iter().map(|key| hash_key(&self.hasher, key)),
-                    (&self.rule, &self.clock),
-                    n,
-                    verdicts,
-                    Moment::of(&self.clock),
-                )
-            }
-
-            /// [`try_acquire_batch`](Self::try_acquire_batch) at `now`.
-            #[inline]
-            pub fn try_acquire_batch_at<'k, Q: Hash + ?Sized + 'k>(
-                &self,
-                keys: impl IntoIterator<Item = &'k Q>,
-                n: u64,
-                verdicts: &mut [bool],
-                now: Timestamp,
-            ) -> usize
-            where
-                K: Borrow<Q>,
-            {
-                decide_batch(
-                    &self.table,
-                    keys.into_iter().map(|key| hash_key(&self.hasher, key)),
-                    (&self.rule, &self.clock),
-                    n,
-                    verdicts,
-                    now.into(),
-                )
+            twins! {
+                /// Asks for `n` permits for each key in turn, with one clock read, and fetches ahead.
+                ///
+                /// It stops at the end of `keys` or of `verdicts`, and tells how many keys it decided,
+                /// whether granted or refused. Verdicts past that are set to `false`. The keys are
+                /// references, so keep each packet's key in the packet.
+                ///
+                /// ```
+                /// let players = penstock::Keyed::<u32>::new(penstock::Quota::per_hour(1), 100);
+                /// let packets = [(7, "move"), (7, "fire"), (8, "move")];
+                /// let mut verdicts = [false; 64];
+                /// let keys = packets.iter().map(|(player, _)| player);
+                /// let decided = players.try_acquire_batch(keys, 1, &mut verdicts);
+                /// assert_eq!(verdicts[..decided], [true, false, true]);
+                /// ```
+                pub fn try_acquire_batch / try_acquire_batch_at['k, Q: Hash + ?Sized + 'k](
+                    &self, keys: impl IntoIterator<Item = &'k Q>, n: u64, verdicts: &mut [bool]; now
+                ) -> usize, where [K: Borrow<Q>] {
+                    let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
+                    decide_batch(&self.table, hashes, (&self.rule, &self.clock), n, verdicts, now())
+                }
             }
 
             /// One key as a [`Limit`](crate::Limit): to peek, wait, settle, reset or join a group.

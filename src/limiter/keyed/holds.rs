@@ -12,9 +12,7 @@
 //! Most calls never look at that table. One word tells when the last hold of any key ends. While
 //! that lies ahead, a call reads one more word, which tells the same of the few keys that share it.
 
-use super::table::{
-    Entry, Eviction, Hint, KeyHash, LinePair, Shape, Table, TableWords, scale, spread,
-};
+use super::table::{Entry, Eviction, Hint, KeyHash, LinePair, Shape, Table, Visit, scale, spread};
 use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
 use crate::limiter::hold::{NEVER, wake_waiters};
@@ -64,7 +62,7 @@ pub(crate) struct HoldTable {
     pub(crate) summary: Slab<[AtomicU64; 2]>,
     /// For the keys whose identities fall on each word, when the last of their holds ends.
     pub(crate) filter: Slab<AtomicU64>,
-    pub(crate) words: TableWords,
+    pub(crate) words: Table,
 }
 
 impl HoldTable {
@@ -75,8 +73,7 @@ impl HoldTable {
 
     pub(super) fn new(capacity: usize) -> Result<Self, ConfigError> {
         let ((filter, pairs), name) = (Self::sizes_for(capacity), "capacity");
-        let words =
-            TableWords { header: Slab::zeroed(name, 1)?, pairs: Slab::zeroed(name, pairs)? };
+        let words = Table { header: Slab::zeroed(name, 1)?, pairs: Slab::zeroed(name, pairs)? };
         Ok(Self { summary: Slab::zeroed(name, 1)?, filter: Slab::zeroed(name, filter)?, words })
     }
 
@@ -108,7 +105,7 @@ impl HoldTable {
 
     /// When the key's hold of this kind ends. It is zero if there is none.
     pub(super) fn end(&self, identity: u64, kind: Kind) -> Timestamp {
-        end_in(self.table().get(self.key(kind.hash(identity)), self.room_for(0, NEVER)))
+        end_in(self.visit(kind.hash(identity), 0, NEVER).get())
     }
 
     pub(super) fn lost(&self) -> u64 {
@@ -127,11 +124,13 @@ impl HoldTable {
         [reached, likely_now]: [Timestamp; 2],
         step: impl Fn(Timestamp) -> Timestamp,
     ) -> Result<(), Denied> {
-        let room = self.room_for(kind.state(step(Timestamp::ZERO)), likely_now);
-        let placed = self.write(kind.hash(identity), room, reached, |end| kind.state(step(end)));
+        let visit = self.visit(kind.hash(identity), kind.state(step(Timestamp::ZERO)), likely_now);
+        let placed = write(visit, reached, |end| kind.state(step(end)));
         match placed {
             Ok(end) => self.publish(self.filter_word(identity), end),
-            Err(_) if !matches!(kind, Kind::Ban) => room.forgot(room.newcomer.into()),
+            Err(_) if !matches!(kind, Kind::Ban) => {
+                visit.eviction.forgot(visit.eviction.newcomer.into())
+            }
             Err(_) => {}
         }
         placed.map(drop)
@@ -141,8 +140,7 @@ impl HoldTable {
     pub(super) fn lift(&self, identity: u64, kind: Kind, time: Timestamp) {
         let lifted =
             |state: u128| Some(state.min(kind.state(time).into())).filter(|&it| it != state);
-        if self.may_hold(identity, time)
-            && self.table().modify(self.key(kind.hash(identity)), lifted)
+        if self.may_hold(identity, time) && self.visit(kind.hash(identity), 0, NEVER).modify(lifted)
         {
             wake_waiters();
         }
@@ -150,32 +148,16 @@ impl HoldTable {
 
     /// Copies in the bans and pauses of version 1 of a table's file. Doing so twice does no harm.
     #[cfg(feature = "host")]
-    pub(crate) fn adopt(&self, old: &TableWords) {
-        for (hash, state) in old.borrow(false).entries().map(crate::rule::split) {
+    pub(crate) fn adopt(&self, old: &Table) {
+        for (hash, state) in old.entries().map(crate::rule::split) {
             let kind = if state >> 63 == 0 { Kind::Ban } else { Kind::Pause };
             let until = Timestamp::from_nanos(state << 1 >> 1);
-            let (hash, room) = (KeyHash::new(hash << 1), self.room_for(kind.state(until), NEVER));
-            let _ = self.write(hash, room, Timestamp::ZERO, |end| kind.state(end.max(until)));
+            let visit = self.visit(KeyHash::new(hash << 1), kind.state(until), NEVER);
+            let _ = write(visit, Timestamp::ZERO, |end| kind.state(end.max(until)));
         }
         // An entry does not tell its key's identity, so every key has to look until the last is over.
-        let last = self.table().entries().map(end_of).max().unwrap_or_default();
+        let last = self.words.entries().map(end_of).max().unwrap_or_default();
         self.filter.iter().for_each(|word| self.publish(word, last));
-    }
-
-    fn write(
-        &self,
-        hash: KeyHash,
-        room: Room<'_>,
-        reached: Timestamp,
-        step: impl Fn(Timestamp) -> u64,
-    ) -> Result<Timestamp, Denied> {
-        let step = |entry| {
-            let before = if let Entry::Present(state) = entry { state } else { 0 };
-            Ok(Change { before, after: step(end_in(entry)).into() })
-        };
-        let written =
-            self.table().update(self.key(hash), Hint::None, room, Now::given(reached), step);
-        written.map(|change| end_of(change.after))
     }
 
     fn publish(&self, filter_word: &AtomicU64, end: Timestamp) {
@@ -189,17 +171,24 @@ impl HoldTable {
         &self.filter[scale(identity << 1, self.filter.len())]
     }
 
-    fn table(&self) -> Table<'_> {
-        self.words.borrow(true)
+    /// See [`Room`] for the arguments.
+    fn visit(&self, hash: KeyHash, newcomer: u64, likely_now: Timestamp) -> Visit<'_, Room<'_>> {
+        let room = Room { newcomer, likely_now, lost: &self.summary[0][1] };
+        self.words.visit(hash, Shape::untagged(u64::BITS), room).evicting_if(true)
     }
+}
 
-    fn key(&self, hash: KeyHash) -> super::table::Key<'_> {
-        self.table().key(hash, Shape::untagged(u64::BITS))
-    }
-
-    fn room_for(&self, newcomer: u64, likely_now: Timestamp) -> Room<'_> {
-        Room { newcomer, likely_now, lost: &self.summary[0][1] }
-    }
+/// Gives a hold the state that `step` makes of its end, and tells its new end.
+fn write(
+    visit: Visit<'_, Room<'_>>,
+    reached: Timestamp,
+    step: impl Fn(Timestamp) -> u64,
+) -> Result<Timestamp, Denied> {
+    let written = visit.update(Hint::None, Now::given(reached), |entry| {
+        let before = if let Entry::Present(state) = entry { state } else { 0 };
+        Ok(Change { before, after: step(end_in(entry)).into() })
+    });
+    written.map(|change| end_of(change.after))
 }
 
 fn end_of(entry: u128) -> Timestamp {

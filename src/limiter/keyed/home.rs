@@ -4,11 +4,11 @@ use core::cell::Cell;
 
 use super::holds::{HoldTable, Kind};
 use super::table::{
-    Entry, Eviction, Hint, Key, KeyHash, Outcome, Shape, Table, TableWords, check_capacity,
+    Entry, Eviction, Hint, Key, KeyHash, Outcome, Shape, Table, Visit, check_capacity,
 };
 use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
-use crate::limit::Receipt;
+use crate::limit::{Call, Limit, Moment, Receipt};
 use crate::limiter::reservation::Undo;
 use crate::limiter::token_bucket::WordBucket;
 use crate::limiter::{Front, Hold, Holds, Home, Now};
@@ -50,12 +50,12 @@ pub(crate) type Quick = Option<Result<u128, Denied>>;
 
 /// All that a keyed limiter keeps of its keys.
 pub(crate) struct KeyTable {
-    pub(crate) debts: TableWords,
+    pub(crate) debts: Table,
     pub(crate) holds: HoldTable,
     pub(crate) capacity: usize,
     /// A table that version 1 of a file made keeps all of a key's tiers in the same slots, and names
     /// a key's holds by those slots. Other tables give each tier slots of its own.
-    pub(crate) is_from_version_1: bool,
+    is_from_version_1: bool,
     pub(super) is_evicting: bool,
     /// The bucket that keys share when they find no room.
     pub(super) overflow: Option<WordBucket>,
@@ -65,20 +65,14 @@ impl KeyTable {
     /// A table on the heap, with slots for `debts` keys to owe.
     pub(super) fn new(capacity: usize, debts: fn(usize) -> usize) -> Result<Self, ConfigError> {
         check_capacity(capacity)?;
-        let made =
-            || Ok(Self::of(TableWords::new(debts(capacity))?, HoldTable::new(capacity)?, capacity));
-        made().map_err(|error: ConfigError| error.for_size(capacity))
+        let named = |error: ConfigError| error.for_size(capacity);
+        let debts = Table::new(debts(capacity)).map_err(named)?;
+        Ok(Self::of(debts, HoldTable::new(capacity).map_err(named)?, capacity, false))
     }
 
-    pub(crate) fn of(debts: TableWords, holds: HoldTable, capacity: usize) -> Self {
-        Self {
-            debts,
-            holds,
-            capacity,
-            is_from_version_1: false,
-            is_evicting: false,
-            overflow: None,
-        }
+    pub(crate) fn of(debts: Table, holds: HoldTable, capacity: usize, is_old: bool) -> Self {
+        let (is_from_version_1, is_evicting) = (is_old, false);
+        Self { debts, holds, capacity, is_from_version_1, is_evicting, overflow: None }
     }
 
     /// The key with `hash` as a limit.
@@ -92,9 +86,8 @@ impl KeyTable {
         let shape = rule.shape();
         let salt = if self.is_from_version_1 { 0 } else { super::table::spread(shape.tag) };
         let place = if shape.tag_mask == 0 { hash } else { KeyHash::new(hash.bits() << 1 ^ salt) };
-        let key = self.debts.borrow(false).key(place, shape);
-        let home = KeyHome { keys: self, rule, key, hash, is_evicting: self.is_evicting };
-        Front { home, clock }
+        let visit = self.debts.visit(place, shape, rule).evicting_if(self.is_evicting);
+        Front { home: KeyHome { keys: self, visit, hash }, clock }
     }
 
     /// Puts a crowded-out call to the overflow bucket. A refusal tells which of the two frees first.
@@ -111,22 +104,22 @@ impl KeyTable {
         })
     }
 
-    /// Undoes a take from the overflow bucket, or from the key that `key_in` finds in a receipt.
-    fn undo_for<'a>(&'a self, receipt: Receipt, key_in: impl FnOnce(u128) -> Key<'a>) -> bool {
+    /// Undoes a take from the overflow bucket, or else has `undo` reverse the change to a key.
+    fn undo_for(&self, receipt: Receipt, undo: impl FnOnce(Change<u128>) -> bool) -> bool {
         let Some(change) = receipt.into_wide() else { return false };
         if !Key::is_named_in(change) {
             return self.overflow.as_ref().is_some_and(|bucket| bucket.undo(Receipt::wide(change)));
         }
-        self.debts.borrow(false).undo(key_in(change.after), change)
+        undo(change)
     }
 }
 
 /// For the reservations of a table of plain buckets, whose receipts have room for the whole hash.
 impl Undo for KeyTable {
     fn undo(&self, receipt: Receipt) -> bool {
-        let hash = |named| KeyHash::new(split(named).0 << 1);
-        self.undo_for(receipt, |it| {
-            self.debts.borrow(false).key(hash(it), Shape::untagged(u64::BITS))
+        self.undo_for(receipt, |change| {
+            let hash = KeyHash::new(split(change.after).0 << 1);
+            self.debts.visit(hash, Shape::untagged(u64::BITS), ()).undo(change)
         })
     }
 }
@@ -134,26 +127,37 @@ impl Undo for KeyTable {
 #[derive(Clone, Copy)]
 pub(crate) struct KeyHome<'a, R> {
     keys: &'a KeyTable,
-    rule: R,
-    key: Key<'a>,
+    /// Its `eviction` is the key's rule.
+    visit: Visit<'a, R>,
     /// The same in every tier.
     hash: KeyHash,
-    is_evicting: bool,
 }
 
-impl<R: KeyRule, C> Front<'_, KeyHome<'_, R>, C> {
+impl<R: KeyRule, C: Clock> Front<'_, KeyHome<'_, R>, C> {
     /// Starts to fetch the key's slots, so that the wait for them overlaps with what follows.
     #[inline(always)]
     pub(crate) fn prefetched(self) -> Self {
-        self.home.key.prefetch();
+        self.home.visit.key.prefetch();
         self
+    }
+
+    /// Takes `n` permits. The clock is read while the key's slots are being fetched.
+    #[inline(always)]
+    pub(crate) fn take_prefetching(
+        self,
+        n: u64,
+        now: impl FnOnce() -> Moment,
+    ) -> Result<(), Denied> {
+        self.prefetched().plumb_take(Call::new(n, now())).map(drop)
     }
 
     /// If `may_evict`, a full table makes room for this key as an evicting one does. A table with an
     /// overflow bucket was told what to do with newcomers, and goes on doing that.
+    #[cfg(feature = "tower")]
     #[inline(always)]
     pub(crate) fn evicting_if(mut self, may_evict: bool) -> Self {
-        self.home.is_evicting |= may_evict && self.home.keys.overflow.is_none();
+        self.home.visit =
+            self.home.visit.evicting_if(may_evict && self.home.keys.overflow.is_none());
         self
     }
 }
@@ -171,18 +175,22 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
     }
 
     #[inline(always)]
-    fn table(self) -> Table<'a> {
-        self.keys.debts.borrow(self.is_evicting)
+    fn rule(self) -> R {
+        self.visit.eviction
     }
 
     #[inline(always)]
     fn identity(self) -> u64 {
-        if self.keys.is_from_version_1 { self.table().identity(self.key) } else { self.hash.bits() }
+        if self.keys.is_from_version_1 {
+            self.keys.debts.identity(self.visit.key)
+        } else {
+            self.hash.bits()
+        }
     }
 
     #[inline(always)]
     fn receipt(self, change: Change<u128>) -> Receipt {
-        Receipt::wide(self.key.named(change))
+        Receipt::wide(self.visit.key.named(change))
     }
 
     /// The key's state, and the time at which to judge it.
@@ -191,8 +199,8 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
         match entry {
             Entry::Present(state) => (state, now),
             Entry::Absent { floor } => {
-                let is_behind = floor > self.rule.floor_at(now.time());
-                (self.rule.absent(floor), if is_behind { now.read_again() } else { now })
+                let is_behind = floor > self.rule().floor_at(now.time());
+                (self.rule().absent(floor), if is_behind { now.read_again() } else { now })
             }
         }
     }
@@ -204,10 +212,8 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
         now: Now<'_>,
         step: impl Fn(u128, Now<'_>) -> Result<u128, Denied>,
     ) -> Outcome {
-        self.table().update(
-            self.key,
+        self.visit.update(
             hint,
-            self.rule,
             now,
             #[inline(always)]
             |entry| {
@@ -223,7 +229,7 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
             hint,
             now,
             #[inline(always)]
-            |state, now| self.rule.take(state, n, keep, now),
+            |state, now| self.rule().take(state, n, keep, now),
         ) {
             Ok(change) => Ok(self.receipt(change)),
             Err(denied) => self.keys.overflow(denied, |bucket| bucket.take(n, keep, now)),
@@ -232,17 +238,17 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
 
     /// As [`state_in`](Self::state_in), with a refusal if the key has no slot and could get none.
     fn peek(self, now: Now<'_>) -> (u128, Now<'_>, Result<(), Denied>) {
-        let (entry, room) = self.table().prospect(self.key, self.rule, now);
+        let (entry, room) = self.visit.prospect(now);
         let (state, now) = self.state_in(entry, now);
         (state, now, room)
     }
 
     /// Corrects a debt that has no slot, and is kept as a hold that lasts until it is paid.
     fn correct_held(self, correction: Correction, now: Now<'_>) {
-        let (rule, kind) = (self.rule, Kind::Charge(self.rule.shape().tag));
+        let (rule, kind) = (self.rule(), Kind::Charge(self.rule().shape().tag));
         let _ = self.keys.holds.place(self.identity(), kind, [now.time(); 2], |end| {
             let owing = rule.absent(rule.floor_at(end.max(now.time())));
-            rule.idle_time(self.key.entry(rule.correct(owing, correction, now)))
+            rule.idle_time(self.visit.key.entry(rule.correct(owing, correction, now)))
         });
     }
 }
@@ -255,10 +261,9 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
 
     #[inline(always)]
     fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
-        match self.table().try_update(
-            self.key,
+        match self.visit.try_update(
             #[inline(always)]
-            |state| self.rule.take_quickly(state, n, keep, now.time()),
+            |state| self.rule().take_quickly(state, n, keep, now.time()),
         ) {
             Ok(outcome) => outcome.map(|change| self.receipt(change)),
             Err(hint) => self.take_slowly(hint, n, keep, now),
@@ -267,18 +272,18 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
 
     fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
         let (state, now, room) = self.peek(now);
-        self.rule.take(state, n, 0, now)?;
+        self.rule().take(state, n, 0, now)?;
         room.or_else(|crowded| self.keys.overflow(crowded, |bucket| bucket.check(n, now)))
     }
 
     #[inline(always)]
     fn check_zero(self) -> Result<(), Denied> {
-        self.rule.check_zero()
+        self.rule().check_zero()
     }
 
     fn available(self, now: Now<'_>) -> u64 {
         let (state, now, room) = self.peek(now);
-        let own = self.rule.usage(state, now).remaining();
+        let own = self.rule().usage(state, now).remaining();
         match room {
             _ if now.time() > Timestamp::HORIZON => 0,
             Ok(()) => own,
@@ -289,14 +294,14 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
     }
 
     fn usage(self, now: Now<'_>) -> Usage {
-        let (state, now) = self.state_in(self.table().get(self.key, self.rule), now);
-        self.rule.usage(state, now)
+        let (state, now) = self.state_in(self.visit.get(), now);
+        self.rule().usage(state, now)
     }
 
     fn book(self, ask: Ask, now: Now<'_>) -> Result<Receipt, Denied> {
         let times = Cell::new((now.time(), now.time()));
         let booked = self.update(Hint::None, now, |state, now| {
-            let (state, due) = self.rule.book(state, ask, now)?;
+            let (state, due) = self.rule().book(state, ask, now)?;
             times.set((due, now.time()));
             Ok(state)
         });
@@ -307,14 +312,14 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
     }
 
     fn correct(self, correction: Correction, now: Now<'_>) -> bool {
-        let (holds, kind) = (&self.keys.holds, Kind::Charge(self.rule.shape().tag));
+        let (holds, kind) = (&self.keys.holds, Kind::Charge(self.rule().shape().tag));
         if holds.any_at(now.time()) && now.time() < holds.end(self.identity(), kind) {
             self.correct_held(correction, now);
         } else if let Correction::Refund(_) = correction {
             // A key without an entry owes nothing that could be refunded.
-            self.table().modify(self.key, |state| Some(self.rule.correct(state, correction, now)));
+            self.visit.modify(|state| Some(self.rule().correct(state, correction, now)));
         } else {
-            let step = |state, now: Now<'_>| Ok(self.rule.correct(state, correction, now));
+            let step = |state, now: Now<'_>| Ok(self.rule().correct(state, correction, now));
             if self.update(Hint::None, now, step).is_err() && correction != Correction::Reset {
                 self.correct_held(correction, now);
                 if let (Some(bucket), Correction::Charge(_)) = (&self.keys.overflow, correction) {
@@ -327,7 +332,7 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
     }
 
     fn undo(self, receipt: Receipt) -> bool {
-        self.keys.undo_for(receipt, |_| self.key)
+        self.keys.undo_for(receipt, |change| self.visit.undo(change))
     }
 }
 
@@ -341,14 +346,14 @@ impl<R: KeyRule> Holds for KeyHome<'_, R> {
         let identity = self.identity();
         holds
             .may_hold(identity, now)
-            .then(|| holds.look_up(identity, self.rule.shape().tag, now))?
+            .then(|| holds.look_up(identity, self.rule().shape().tag, now))?
     }
 
     fn pause_until(self, until: Timestamp, clock: &impl Clock) {
         // A pause has no timestamp. If the table runs on ticks, its clock is decades ahead, and would
         // make every hold seem over. So the clock decides only what counts as lost, and only if it is
         // near enough to the pause's end to be on its timeline.
-        let (reached, clock) = (self.table().time_reached(), clock.now());
+        let (reached, clock) = (self.keys.debts.time_reached(), clock.now());
         let times = [reached, if clock <= until + YEAR { clock.max(reached) } else { reached }];
         let _ = self.keys.holds.place(self.identity(), Kind::Pause, times, |end| end.max(until));
     }

@@ -10,7 +10,7 @@ use super::home::{KeyHome, KeyRule, KeyTable};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 use crate::limit::{Control, Moment};
-use crate::limiter::Front;
+use crate::limiter::{Front, twins};
 use crate::rule::{Ask, Gcra, Quota};
 use crate::time::{Clock, SystemClock, Timestamp};
 
@@ -123,31 +123,22 @@ impl<K: ?Sized, C, S> LimitReq<K, C, S> {
 }
 
 impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
-    /// Counts one request for `key`. A rejected one counts for nothing.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::{Delay, LimitReq, ManualClock, Quota, Verdict};
-    ///
-    /// let zone = LimitReq::<str>::new(Quota::per_second(10), 1, Delay::After(0), 100);
-    /// let zone = zone.with_clock(ManualClock::new());
-    /// assert_eq!(zone.decide("ada"), Verdict::Go);
-    /// assert_eq!(zone.decide("ada"), Verdict::Delay(Duration::from_millis(100)));
-    /// assert_eq!(zone.decide("bob"), Verdict::Go);
-    /// ```
-    pub fn decide<Q: Hash + ?Sized>(&self, key: &Q) -> Verdict
-    where
-        K: Borrow<Q>,
-    {
-        self.decide_evicting_if(key, false)
-    }
-
-    /// [`decide`](LimitReq::decide) at `now`.
-    pub fn decide_at<Q: Hash + ?Sized>(&self, key: &Q, now: Timestamp) -> Verdict
-    where
-        K: Borrow<Q>,
-    {
-        self.verdict(self.front(key), now.into())
+    twins! {
+        /// Counts one request for `key`. A rejected one counts for nothing.
+        ///
+        /// ```
+        /// use std::time::Duration;
+        /// use penstock::{Delay, LimitReq, ManualClock, Quota, Verdict};
+        ///
+        /// let zone = LimitReq::<str>::new(Quota::per_second(10), 1, Delay::After(0), 100);
+        /// let zone = zone.with_clock(ManualClock::new());
+        /// assert_eq!(zone.decide("ada"), Verdict::Go);
+        /// assert_eq!(zone.decide("ada"), Verdict::Delay(Duration::from_millis(100)));
+        /// assert_eq!(zone.decide("bob"), Verdict::Go);
+        /// ```
+        pub fn decide / decide_at[Q: Hash + ?Sized](&self, key: &Q; now) -> Verdict, where [K: Borrow<Q>] {
+            self.verdict(self.front(key).prefetched(), now())
+        }
     }
 
     /// One key's bucket, to read its usage or to reset it.
@@ -164,12 +155,13 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> LimitReq<K, C, S> {
     }
 
     /// [`decide`](LimitReq::decide), in a zone that evicts for this call if `may_evict`.
+    #[cfg(feature = "tower")]
     pub(crate) fn decide_evicting_if(
         &self,
         key: &(impl Hash + ?Sized),
         may_evict: bool,
     ) -> Verdict {
-        self.verdict(self.front(key).evicting_if(may_evict).prefetched(), Moment::of(&self.clock))
+        self.verdict(self.front(key).evicting_if(may_evict).prefetched(), self.moment())
     }
 
     fn verdict(&self, key: Front<'_, KeyHome<'_, impl KeyRule>, C>, now: Moment) -> Verdict {

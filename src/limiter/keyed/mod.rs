@@ -20,7 +20,7 @@ pub use window::KeyedWindow;
 pub(crate) use {
     holds::HoldTable,
     home::{KeyHome, KeyRule, KeyTable},
-    table::{KeyHash, LinePair, TableHeader, TableWords, check_capacity},
+    table::{KeyHash, LinePair, Table, TableHeader, check_capacity},
     tiered::{Tier, check_tiers, debts_capacity, tiered_calls},
 };
 

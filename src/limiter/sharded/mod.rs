@@ -14,7 +14,7 @@ use slot::{Seen, Slot};
 use super::{Holds, Home, Now};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Call, Control, Limit, Receipt, Settle, use_clock};
+use crate::limit::{Call, Control, Limit, Receipt, Settle, forward, use_clock};
 use crate::rule::{Quota, Usage};
 use crate::sync::move_on;
 use crate::time::{Clock, SystemClock, Timestamp};
@@ -281,12 +281,9 @@ impl<C: Clock> Limit for Sharded<C> {
 }
 
 impl<C: Clock> Settle for Sharded<C> {
-    fn charge_at(&self, n: u64, now: Timestamp) {
-        self.pool.bucket.charge_at(n, now);
-    }
-
-    fn refund_at(&self, n: u64, now: Timestamp) {
-        self.pool.bucket.refund_at(n, now);
+    forward! { |this| this.pool.bucket;
+        fn charge_at(n: u64, now: Timestamp);
+        fn refund_at(n: u64, now: Timestamp);
     }
 }
 

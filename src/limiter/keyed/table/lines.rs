@@ -152,12 +152,6 @@ impl<'a> Lines<'a> {
         count
     }
 
-    /// The key's entry and all proposals for it.
-    #[inline]
-    pub(super) fn holding(self, key: Key<'a>) -> impl Iterator<Item = Seen<'a>> {
-        self.select(key, move |high| key.fingerprint.is_in(high))
-    }
-
     /// The slots that are open to the key, and whose upper half passes `test`.
     #[inline]
     #[cfg_attr(penstock_loom, allow(clippy::modulo_one))]

@@ -2,8 +2,11 @@
 
 use core::time::Duration;
 
-use super::lines::{Key, Lines, Seen, WIDTH, matches};
+use super::lines::{Seen, WIDTH, matches};
 use super::slot::{is_empty, is_entry, is_proposal};
+use super::visit::Visit;
+use crate::denied::{Denied, Reason};
+use crate::limiter::Now;
 use crate::rule::join;
 use crate::sync::AtomicU64;
 use crate::time::Timestamp;
@@ -48,20 +51,38 @@ pub(super) struct Vacancy<'a> {
     pub(super) floor: Option<u64>,
 }
 
-/// The slots that are open to one key.
-pub(super) struct Candidates<'a, E> {
-    pub(super) lines: Lines<'a>,
-    pub(super) key: Key<'a>,
-    pub(super) eviction: E,
-}
+impl<'a, E: Eviction> Visit<'a, E> {
+    /// With `may_displace`, which is then used up, it may pick a slot with another key's proposal.
+    #[inline]
+    pub(super) fn vacancy(
+        &self,
+        now: Now<'_>,
+        may_displace: &mut bool,
+    ) -> Result<Vacancy<'a>, Denied> {
+        self.free(now.time()).map_or_else(|| self.last_resort(now, may_displace), Ok)
+    }
 
-impl<'a, E: Eviction> Candidates<'a, E> {
+    #[cold]
+    fn last_resort(&self, now: Now<'_>, may_displace: &mut bool) -> Result<Vacancy<'a>, Denied> {
+        // To a call that is stamped late, keys that have long paid seem to owe. They are judged at
+        // the latest time that is known to have come.
+        let own_time = now.read_again().time();
+        let time = own_time.max(self.table.time_reached());
+        let first_idle = self.entries().map(|seen| self.eviction.idle_time(seen.word)).min();
+        let first_idle = first_idle.unwrap_or(own_time);
+        let idle_by_now = (first_idle <= time).then(|| self.free(time)).flatten();
+        idle_by_now
+            .or_else(|| may_displace.then(|| self.proposed())?.inspect(|_| *may_displace = false))
+            .or_else(|| self.is_evicting.then(|| self.owing_least(time))?)
+            .ok_or_else(|| Denied::until(Reason::Crowded, first_idle, own_time))
+    }
+
     /// Picks among the slots that are empty or idle.
     ///
     /// The home line wins while it has room to spare, so that most calls touch one line. After that
     /// the least loaded wins, which keeps a full table from crowding anyone out.
     #[inline]
-    pub(super) fn free(&self, now: Timestamp) -> Option<Vacancy<'a>> {
+    fn free(&self, now: Timestamp) -> Option<Vacancy<'a>> {
         let empty = matches(self.key.home, |high| high == 0);
         // While a table first fills, no state need be read.
         if empty & empty.wrapping_sub(1) != 0
@@ -77,7 +98,7 @@ impl<'a, E: Eviction> Candidates<'a, E> {
     fn least_loaded(&self, now: Timestamp) -> Option<Vacancy<'a>> {
         let long_idle = self.eviction.floor_at(now - GRACE);
         let mut best = None::<((usize, bool, u64), u64, Seen<'a>)>;
-        for (order, number) in self.lines.choices(self.key).into_iter().enumerate() {
+        for (order, number) in self.table.lines().choices(self.key).into_iter().enumerate() {
             let Some((room, floor, seen)) = self.oldest_in(number, long_idle) else { continue };
             let load = if order == 0 && room >= 2 { 0 } else { WIDTH - room };
             // Among lines with no room, the key that has been idle for longest gives way.
@@ -99,7 +120,7 @@ impl<'a, E: Eviction> Candidates<'a, E> {
     #[inline]
     fn oldest_in(&self, number: usize, long_idle: u64) -> Option<(usize, u64, Seen<'a>)> {
         let (mut room, mut oldest) = (0, None::<((u64, bool), Seen<'a>)>);
-        for seen in self.lines.read(number).filter(|seen| !is_proposal(seen.word)) {
+        for seen in self.table.lines().read(number).filter(|seen| !is_proposal(seen.word)) {
             let is_taken = !is_empty(seen.word);
             let floor = if is_taken { self.eviction.floor_of(seen.word) } else { 0 };
             room += usize::from(floor <= long_idle);
@@ -111,25 +132,20 @@ impl<'a, E: Eviction> Candidates<'a, E> {
     }
 
     /// A slot with another key's proposal, whose caller may be suspended or dead.
-    pub(super) fn proposed(&self) -> Option<Vacancy<'a>> {
-        let seen = self.lines.select(self.key, |high| is_proposal(join(high, 0))).next()?;
+    fn proposed(&self) -> Option<Vacancy<'a>> {
+        let seen = self.table.lines().select(self.key, |high| is_proposal(join(high, 0))).next()?;
         Some(Vacancy { seen, floor: Some(0) })
     }
 
     /// The entry that owes least among those that may be forgotten.
-    pub(super) fn owing_least(&self, now: Timestamp) -> Option<Vacancy<'a>> {
+    fn owing_least(&self, now: Timestamp) -> Option<Vacancy<'a>> {
         let debts =
             self.entries().filter_map(|seen| Some((self.eviction.debt(seen.word, now)?, seen)));
         debts.min_by_key(|&(debt, _)| debt).map(|(_, seen)| Vacancy { seen, floor: None })
     }
 
-    /// When the first entry becomes idle.
-    pub(super) fn first_idle_time(&self) -> Option<Timestamp> {
-        self.entries().map(|seen| self.eviction.idle_time(seen.word)).min()
-    }
-
     fn entries(&self) -> impl Iterator<Item = Seen<'a>> {
-        let lines = self.lines.choices(self.key).into_iter();
-        lines.flat_map(|number| self.lines.read(number)).filter(|seen| is_entry(seen.word))
+        let lines = self.table.lines().choices(self.key).into_iter();
+        lines.flat_map(|number| self.table.lines().read(number)).filter(|seen| is_entry(seen.word))
     }
 }

@@ -1,42 +1,27 @@
 //! The calls on the keys of a tiered table, written once for the heap and for a file.
 
-/// For a type with the methods `front` and `now`. Its keys are `&$key`, which may be a parameter `$q`.
+/// For a type with the methods `front` and `moment`. Its keys are `&$key`, which may be a parameter `$q`.
 macro_rules! tiered_calls {
     ($key:ty, [$($q:ident)?], use<$($param:ident),*>) => {
-        /// Takes `n` of `key`'s permits in `tier`, or none.
-        ///
-        /// ```
-        /// use penstock::{ManualClock, Quota, Tiered};
-        ///
-        /// let tiers = [Quota::per_second(1), Quota::per_second(5)];
-        /// let players = Tiered::<str>::new(&tiers, 100).with_clock(ManualClock::new());
-        /// assert!(players.try_acquire("ada", 0, 5).is_err());
-        /// assert!(players.try_acquire("bob", 1, 5).is_ok());
-        /// ```
-        ///
-        /// # Errors
-        /// If they are not all there, the key is [banned](crate::Reason::Banned) or paused, the
-        /// table has no room for a new key, or there is no such tier.
-        #[inline]
-        pub fn try_acquire<$($q: Hash + ?Sized)?>(&self, key: &$key, tier: usize, n: u64) -> Result<(), Denied>
-        where $(K: Borrow<$q>)? {
-            self.front(key, tier).prefetched().try_acquire(n)
-        }
-
-        /// [`try_acquire`](Self::try_acquire) at `now`.
-        ///
-        /// # Errors
-        /// As [`try_acquire`](Self::try_acquire).
-        #[inline]
-        pub fn try_acquire_at<$($q: Hash + ?Sized)?>(
-            &self,
-            key: &$key,
-            tier: usize,
-            n: u64,
-            now: Timestamp,
-        ) -> Result<(), Denied>
-        where $(K: Borrow<$q>)? {
-            self.front(key, tier).try_acquire_at(n, now)
+        twins! {
+            /// Takes `n` of `key`'s permits in `tier`, or none.
+            ///
+            /// ```
+            /// use penstock::{ManualClock, Quota, Tiered};
+            ///
+            /// let tiers = [Quota::per_second(1), Quota::per_second(5)];
+            /// let players = Tiered::<str>::new(&tiers, 100).with_clock(ManualClock::new());
+            /// assert!(players.try_acquire("ada", 0, 5).is_err());
+            /// assert!(players.try_acquire("bob", 1, 5).is_ok());
+            /// ```
+            ///
+            /// # Errors
+            /// If they are not all there, the key is [banned](crate::Reason::Banned) or paused, the
+            /// table has no room for a new key, or there is no such tier.
+            pub fn try_acquire / try_acquire_at[$($q: Hash + ?Sized)?](&self, key: &$key, tier: usize, n: u64; now)
+            -> Result<(), Denied>, where [$(K: Borrow<$q>)?] {
+                self.front(key, tier).take_prefetching(n, now)
+            }
         }
 
         /// One key in one tier as a [`Limit`](crate::Limit): to peek, wait, settle, reset or join a group.
@@ -67,55 +52,38 @@ macro_rules! tiered_calls {
             self.front(key, tier).prefetched()
         }
 
-        /// Refuses `key` in every tier and at any cost before `until`, whatever is refunded, reset or changed.
-        ///
-        /// The key's debt is kept, and is paid off meanwhile. A second ban can only lengthen the first. Once
-        /// a ban is over, its room can be reused, and it then no longer refuses a call with an older timestamp.
-        ///
-        /// ```
-        /// use std::time::Duration;
-        /// use penstock::{Quota, Reason, Tiered};
-        ///
-        /// let players = Tiered::<str>::new(&[Quota::per_second(10)], 10_000);
-        /// players.ban("eve", players.now() + Duration::from_secs(600))?;
-        /// assert_eq!(players.try_acquire("eve", 0, 1).unwrap_err().reason(), Reason::Banned);
-        /// players.unban("eve");
-        /// assert!(players.try_acquire("eve", 0, 1).is_ok());
-        /// # Ok::<(), penstock::Denied>(())
-        /// ```
-        ///
-        /// # Errors
-        /// [`Crowded`](crate::Reason::Crowded), if other bans leave no room, which takes more of them than
-        /// the table's capacity. Keys that owe take none of that room.
-        pub fn ban<$($q: Hash + ?Sized)?>(&self, key: &$key, until: Timestamp) -> Result<(), Denied>
-        where $(K: Borrow<$q>)? {
-            self.ban_at(key, until, self.now())
+        twins! {
+            /// Refuses `key` in every tier and at any cost before `until`, whatever is refunded, reset or changed.
+            ///
+            /// The key's debt is kept, and is paid off meanwhile. A second ban can only lengthen the first. Once
+            /// a ban is over, its room can be reused, and it then no longer refuses a call with an older timestamp.
+            ///
+            /// ```
+            /// use std::time::Duration;
+            /// use penstock::{Quota, Reason, Tiered};
+            ///
+            /// let players = Tiered::<str>::new(&[Quota::per_second(10)], 10_000);
+            /// players.ban("eve", players.now() + Duration::from_secs(600))?;
+            /// assert_eq!(players.try_acquire("eve", 0, 1).unwrap_err().reason(), Reason::Banned);
+            /// players.unban("eve");
+            /// assert!(players.try_acquire("eve", 0, 1).is_ok());
+            /// # Ok::<(), penstock::Denied>(())
+            /// ```
+            ///
+            /// # Errors
+            /// [`Crowded`](crate::Reason::Crowded), if other bans leave no room, which takes more of them than
+            /// the table's capacity. Keys that owe take none of that room.
+            pub fn ban / ban_at[$($q: Hash + ?Sized)?](&self, key: &$key, until: Timestamp; now)
+            -> Result<(), Denied>, where [$(K: Borrow<$q>)?] {
+                self.front(key, 0).home.ban(until, now().time())
+            }
         }
 
-        /// [`ban`](Self::ban) at `now`, which tells which other bans are over.
-        ///
-        /// # Errors
-        /// As [`ban`](Self::ban).
-        pub fn ban_at<$($q: Hash + ?Sized)?>(
-            &self,
-            key: &$key,
-            until: Timestamp,
-            now: Timestamp,
-        ) -> Result<(), Denied>
-        where $(K: Borrow<$q>)? {
-            self.front(key, 0).home.ban(until, now)
-        }
-
-        /// Lifts `key`'s ban, if it has one.
-        pub fn unban<$($q: Hash + ?Sized)?>(&self, key: &$key)
-        where $(K: Borrow<$q>)? {
-            self.unban_at(key, self.now());
-        }
-
-        /// [`unban`](Self::unban) from `now` on.
-        pub fn unban_at<$($q: Hash + ?Sized)?>(&self, key: &$key, now: Timestamp)
-        where $(K: Borrow<$q>)? {
-            self.front(key, 0).home.unban(now);
+        twins! {
+            /// Lifts `key`'s ban, if it has one.
+            pub fn unban / unban_at[$($q: Hash + ?Sized)?](&self, key: &$key; now), where [$(K: Borrow<$q>)?] {
+                self.front(key, 0).home.unban(now().time());
+            }
         }
     };
 }

@@ -9,12 +9,12 @@ use super::rule::{MAX_TIERS, TierRule};
 use super::tier::Tier;
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Control, Feedback, Limit};
-use crate::limiter::Front;
+use crate::limit::{Control, Feedback, Moment};
 use crate::limiter::keyed::common::table_calls;
 use crate::limiter::keyed::hasher::{KeyHasher, hash_key};
 use crate::limiter::keyed::home::{KeyHome, KeyRule, KeyTable};
 use crate::limiter::keyed::table::KeyHash;
+use crate::limiter::{Front, twins};
 use crate::rule::Quota;
 use crate::slab::Slab;
 use crate::sync::SpinLock;
@@ -116,46 +116,37 @@ impl<K: ?Sized, C, S> Tiered<K, C, S> {
 impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     tiered_calls!(Q, [Q], use<K, C, S>);
 
-    /// Changes a tier's rate and burst for all of its keys at once.
-    ///
-    /// Used permits carry over, and are paid back at the new rate. After a lower rate, the old one goes
-    /// on paying for what a key owes beyond the new burst, so no key is shut out for longer than the old
-    /// quota took to refill, plus one permit. For that, the call reads the whole table. Setting the quota
-    /// that is in force changes nothing.
-    ///
-    /// Callers take no lock, and a setter that is suspended holds up only other setters.
-    ///
-    /// ```
-    /// use penstock::{Quota, Tiered};
-    ///
-    /// let players = Tiered::<str>::new(&[Quota::per_hour(10)], 10_000);
-    /// assert!(players.try_acquire("ada", 0, 4).is_ok());
-    /// players.set_quota(0, Quota::per_hour(5))?;
-    /// assert!(players.try_acquire("ada", 0, 2).is_err());
-    /// # Ok::<(), penstock::ConfigError>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If there is no such tier.
-    pub fn set_quota(&self, tier: usize, quota: Quota) -> Result<(), ConfigError> {
-        self.set_quota_from(tier, quota, None)
-    }
-
-    /// [`set_quota`](Self::set_quota) from `now`, or from the tier's last change if that is later.
-    ///
-    /// `now` should be no earlier than any grant: the time since then refills at the new rate, whatever
-    /// was granted in it. Nor does this schedule a change. A call that is stamped before `now` is judged
-    /// by the new quota, less what the tier's fastest rate so far refills in between.
-    ///
-    /// # Errors
-    /// If there is no such tier.
-    pub fn set_quota_at(
-        &self,
-        tier: usize,
-        quota: Quota,
-        now: Timestamp,
-    ) -> Result<(), ConfigError> {
-        self.set_quota_from(tier, quota, Some(now))
+    twins! {
+        /// Changes a tier's rate and burst for all of its keys at once.
+        ///
+        /// Used permits carry over, and are paid back at the new rate. After a lower rate, the old one goes
+        /// on paying for what a key owes beyond the new burst, so no key is shut out for longer than the old
+        /// quota took to refill, plus one permit. For that, the call reads the whole table. Setting the quota
+        /// that is in force changes nothing.
+        ///
+        /// Callers take no lock, and a setter that is suspended holds up only other setters.
+        ///
+        /// A time that you give should be no earlier than any grant, since the time from then on
+        /// refills at the new rate, whatever was granted in it. It does not schedule a change. A call
+        /// that is stamped before it is judged by the new quota, less what the tier's fastest rate so
+        /// far refills in between.
+        ///
+        /// ```
+        /// use penstock::{Quota, Tiered};
+        ///
+        /// let players = Tiered::<str>::new(&[Quota::per_hour(10)], 10_000);
+        /// assert!(players.try_acquire("ada", 0, 4).is_ok());
+        /// players.set_quota(0, Quota::per_hour(5))?;
+        /// assert!(players.try_acquire("ada", 0, 2).is_err());
+        /// # Ok::<(), penstock::ConfigError>(())
+        /// ```
+        ///
+        /// # Errors
+        /// If there is no such tier.
+        pub fn set_quota / set_quota_at(&self, tier: usize, quota: Quota; now)
+        -> Result<(), ConfigError> {
+            self.set_quota_from(tier, quota, now())
+        }
     }
 
     #[inline(always)]
@@ -184,17 +175,16 @@ impl<K: ?Sized, C: Clock, S> Tiered<K, C, S> {
         self.table.key(hash, self.key_rule(tier), &self.clock)
     }
 
-    /// From `time`, or else from now.
     pub(crate) fn set_quota_from(
         &self,
         tier: usize,
         quota: Quota,
-        time: Option<Timestamp>,
+        now: Moment,
     ) -> Result<(), ConfigError> {
         let Tiers { tiers, setters } = &self.rule;
         ConfigError::check_count("tier", tier as u64, 0, tiers.len() as u64 - 1)?;
-        let table = self.table.debts.borrow(false);
-        setters.with(|()| self.key_rule(tier).set_quota(table, &tiers[tier], quota, time));
+        let table = &self.table.debts;
+        setters.with(|()| self.key_rule(tier).set_quota(table, &tiers[tier], quota, now));
         Ok(())
     }
 }

@@ -13,35 +13,30 @@
 
 use super::rule::{SHRUNK, TOTAL, TierRule, tier_of};
 use super::tier::Tier;
+use crate::limit::Moment;
 use crate::limiter::Now;
 use crate::limiter::keyed::table::Table;
 use crate::rule::{Quota, Rate};
-use crate::time::{Clock, Timestamp};
+use crate::time::Clock;
 
 impl<C: Clock + Copy> TierRule<'_, C> {
-    /// Changes `tier` from `time`, or else from now. For one setter at a time.
-    pub(super) fn set_quota(
-        self,
-        table: Table<'_>,
-        tier: &Tier,
-        quota: Quota,
-        time: Option<Timestamp>,
-    ) {
+    /// Changes `tier` from `now`. For one setter at a time.
+    pub(super) fn set_quota(self, table: &Table, tier: &Tier, quota: Quota, now: Moment) {
         // A change would make calls stale that are stamped before it.
         let Some(before) = tier.quota().filter(|&before| before != quota) else { return };
         let (new, mut old) = (Rate::of(quota), Rate::of(before));
         let [shrunk_to, shrunk_from] = tier.shrinking(SHRUNK);
         if (shrunk_from > shrunk_to || old > new)
-            && self.scale_excesses(table, tier, time, SHRUNK, [shrunk_to, shrunk_from])
+            && self.scale_excesses(table, tier, now, SHRUNK, [shrunk_to, shrunk_from])
         {
             // Some key is still paying at the rate from before the last change, and goes on doing so.
             old = old.max(shrunk_from);
         }
         tier.set_shrinking([new; 2]);
-        tier.set(quota, time, &self.clock);
+        tier.set(quota, now, &self.clock);
         if old > new {
             tier.set_shrinking([new, old]);
-            if !self.scale_excesses(table, tier, time, 0, [old, new]) {
+            if !self.scale_excesses(table, tier, now, 0, [old, new]) {
                 tier.set_shrinking([new; 2]);
             }
         }
@@ -51,13 +46,13 @@ impl<C: Clock + Copy> TierRule<'_, C> {
     /// it has shrunk and on no others. It tells whether any had an excess.
     fn scale_excesses(
         self,
-        table: Table<'_>,
+        table: &Table,
         tier: &Tier,
-        time: Option<Timestamp>,
+        now: Moment,
         flag: u128,
         [from, to]: [Rate; 2],
     ) -> bool {
-        let (mut found, start) = (false, time.unwrap_or_else(|| self.clock.now()));
+        let (mut found, start) = (false, now.time());
         table.rewrite_all(|entry| {
             if tier_of(entry) != self.index || entry & SHRUNK != flag {
                 return None;
@@ -66,7 +61,7 @@ impl<C: Clock + Copy> TierRule<'_, C> {
             // A key that was granted permits during the visit seems to owe too much at its start.
             let debt = Some(debt_at(start))
                 .filter(|debt| debt.excess() > 0)
-                .map(|debt| if time.is_some() { debt } else { debt_at(self.clock.now()) })
+                .map(|debt| if now.is_current() { debt_at(self.clock.now()) } else { debt })
                 .filter(|debt| debt.excess() > 0);
             found |= debt.is_some();
             match debt {

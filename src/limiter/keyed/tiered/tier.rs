@@ -9,6 +9,7 @@
 use core::time::Duration;
 
 use super::rule::SHRUNK;
+use crate::limit::Moment;
 use crate::rule::{Quota, Rate, Refill};
 use crate::sync::{AtomicU64, Ordering, Versioned, fence};
 use crate::time::{Clock, Timestamp};
@@ -72,20 +73,12 @@ impl Setting {
 
 impl Tier {
     pub(crate) fn new(quota: Quota) -> Self {
-        let setting = Setting {
-            step: 0,
-            refill: Refill::new(quota),
-            quota: Some(quota),
-            not_before: Timestamp::ZERO,
-        };
-        Self {
-            setting: Versioned::new(setting.to_words()),
-            change_time: AtomicU64::new(0),
-            fastest: AtomicU64::new(Rate::of(quota).0),
-            floor: AtomicU64::new(0),
-            shrinking: Default::default(),
-            unused: Default::default(),
-        }
+        let (refill, not_before) = (Refill::new(quota), Timestamp::ZERO);
+        let setting = Setting { step: 0, refill, quota: Some(quota), not_before };
+        let [change_time, fastest, floor] = [0, Rate::of(quota).0, 0].map(AtomicU64::new);
+        let (shrinking, unused) = Default::default();
+        let setting = Versioned::new(setting.to_words());
+        Self { setting, change_time, fastest, floor, shrinking, unused }
     }
 
     #[inline]
@@ -134,8 +127,8 @@ impl Tier {
         self.read().quota
     }
 
-    /// From `time`, or else from a reading of `clock`. For one setter at a time.
-    pub(super) fn set(&self, quota: Quota, time: Option<Timestamp>, clock: &dyn Clock) {
+    /// From the time that was given, or else from a new reading of `clock`. For one setter at a time.
+    pub(super) fn set(&self, quota: Quota, now: Moment, clock: &dyn Clock) {
         self.fastest.fetch_max(Rate::of(quota).0, Ordering::Relaxed);
         let last = self.settled(clock);
         if announces(self.read().step) {
@@ -143,18 +136,11 @@ impl Tier {
             self.setting.write(last.to_words());
         }
         let step = last.step | 1;
-        let decided = time.map_or(UNDECIDED | step, in_range);
+        let decided = if now.is_current() { UNDECIDED | step } else { in_range(now.time()) };
         // Release: see `agree_on_time`.
         self.change_time.store(decided, Ordering::Release);
-        self.setting.write(
-            Setting {
-                step,
-                quota: Some(quota),
-                not_before: time.unwrap_or_else(|| clock.now()),
-                ..last
-            }
-            .to_words(),
-        );
+        self.setting
+            .write(Setting { step, quota: Some(quota), not_before: now.time(), ..last }.to_words());
         // SeqCst: the clock must not be read before callers can see the announcement.
         fence(Ordering::SeqCst);
         self.setting.write(self.settled(clock).to_words());
