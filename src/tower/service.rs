@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::admission::{Decision, Wait};
+use super::admission::Decision;
 use super::in_flight::{InFlightCap, Polled};
 use super::layer::RateLimitLayer;
 use super::marks::Marks;
@@ -95,7 +95,7 @@ impl<S: Service<R> + Clone, R, F, G: InFlightCap> RateLimitFuture<S, R, F, G> {
     fn delayed(service: &mut S, request: R, place: G::Place, delay: Duration) -> Self {
         // The timer is made here, so that the delay counts from the call and not from the first poll.
         let timer = sleep(delay);
-        let wait: Wait = Box::pin(async {
+        let wait = Box::pin(async {
             timer.await;
             None
         });
@@ -207,7 +207,7 @@ pin_project! {
     /// asked may have taken its own.
     pub struct RateLimitFuture<S: Service<R>, R, F = (), G: InFlightCap = ()> {
         #[pin]
-        stage: Stage<S, R, Wait>,
+        stage: Stage<S, R>,
         pending: Pending<G::Place>,
         // Only for a request that waits for a store.
         layer: Option<RateLimitLayer<F, G>>,

@@ -7,38 +7,37 @@ use std::boxed::Box;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::admission::{Answered, Wait};
+
 const FINISHED: &str = "polled after it had finished";
 
 pin_project! {
-    /// Where request `R` to service `S` is. `W` is what it may have to wait for.
+    /// Where request `R` to service `S` is.
     #[project = StageProjection]
-    pub(super) enum Stage<S: Service<R>, R, W> {
+    pub(super) enum Stage<S: Service<R>, R> {
         // Boxed, so that the requests that go at once carry none of it.
-        Held { held: Pin<Box<Held<S, R, W>>> },
+        Held { held: Box<Held<S, R>> },
         Called { #[pin] future: S::Future },
         Refused { response: Option<S::Response> },
     }
 }
 
-pin_project! {
-    pub(super) struct Held<S, R, W> {
-        #[pin]
-        wait: Option<W>,
-        service: S,
-        request: Option<R>,
-    }
+pub(super) struct Held<S, R> {
+    wait: Option<Wait>,
+    service: S,
+    request: Option<R>,
 }
 
-impl<S: Service<R> + Clone, R, W> Stage<S, R, W> {
+impl<S: Service<R> + Clone, R> Stage<S, R> {
     #[inline]
     pub(super) fn call(service: &mut S, request: R) -> Self {
         Self::Called { future: service.call(request) }
     }
 
-    pub(super) fn hold(service: &mut S, request: R, wait: W) -> Self {
+    pub(super) fn hold(service: &mut S, request: R, wait: Wait) -> Self {
         give_back_readiness(service);
         let held = Held { wait: Some(wait), service: service.clone(), request: Some(request) };
-        Self::Held { held: Box::pin(held) }
+        Self::Held { held: Box::new(held) }
     }
 
     pub(super) fn refuse(service: &mut S, response: S::Response) -> Self {
@@ -52,7 +51,7 @@ fn give_back_readiness(service: &mut impl Clone) {
     *service = service.clone();
 }
 
-impl<S: Service<R>, R, W: Future> Stage<S, R, W> {
+impl<S: Service<R>, R> Stage<S, R> {
     /// The future of the service inside, once that has been called.
     #[inline]
     pub(super) fn called(self: Pin<&mut Self>) -> Option<Pin<&mut S::Future>> {
@@ -66,17 +65,16 @@ impl<S: Service<R>, R, W: Future> Stage<S, R, W> {
     pub(super) fn poll(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        mut after_wait: impl FnMut(W::Output, R) -> Result<R, S::Response>,
+        mut after_wait: impl FnMut(Option<Answered>, R) -> Result<R, S::Response>,
     ) -> Poll<Result<S::Response, S::Error>> {
         loop {
             match self.as_mut().project() {
                 StageProjection::Held { held } => {
-                    let mut held = held.as_mut().project();
-                    if let Some(wait) = held.wait.as_mut().as_pin_mut() {
-                        let outcome = ready!(wait.poll(cx));
-                        held.wait.set(None);
+                    if let Some(wait) = &mut held.wait {
+                        let outcome = ready!(wait.as_mut().poll(cx));
+                        held.wait = None;
                         match after_wait(outcome, held.request.take().expect(FINISHED)) {
-                            Ok(request) => *held.request = Some(request),
+                            Ok(request) => held.request = Some(request),
                             Err(response) => return Poll::Ready(Ok(response)),
                         }
                     }
