@@ -31,7 +31,7 @@ impl Aside {
     }
 
     fn amount_at(self, rule: &Gcra, state: u64, now: Timestamp) -> u128 {
-        // A refund brings the debt within the burst sooner.
+        // A refund brings the debt within the burst sooner, and a charge later again.
         let left = rule.due(state, 0, now).min(self.until).saturating_duration_since(now);
         let at_first = self.until.saturating_duration_since(self.since);
         scale_up(self.amount, left.min(at_first).as_nanos(), at_first.as_nanos().max(1))
@@ -50,27 +50,33 @@ impl Aside {
         correction: Correction,
         now: Timestamp,
     ) -> u64 {
-        let (aside, (ticks, unit)) =
-            (self.ticks_at([rule; 2], state, now), rule.ticks.permit_ratio());
-        match correction {
-            Correction::Adopt(used) if used > rule.burst() => {
-                let shown =
-                    used.saturating_sub(self.permits_at(rule, state, now)).max(rule.burst());
-                rule.correct(state, Correction::Adopt(shown), now)
-            }
-            // A refund first pays for all that is beyond the burst, shown or not, in proportion.
-            Correction::Refund(n) if aside > 0 => {
-                let (shown, credit) =
-                    (state.saturating_sub(rule.drained(now)), u128::from(n) * ticks / unit);
-                let excess = aside.saturating_add(shown.into());
-                let shift = u64::BITS.saturating_sub(excess.leading_zeros());
-                let unpaid = excess.saturating_sub(credit).div_ceil(1 << shift);
-                let left = saturate(scale_up(shown.into(), unpaid, excess >> shift)).min(shown);
-                let within_burst = saturate(credit.saturating_sub(excess));
-                (state - shown + left).saturating_sub(within_burst).max(rule.full_state(now))
-            }
-            _ => rule.correct(state, correction, now),
+        let most = self.ticks_at([rule; 2], MAX_STATE, now);
+        if most == 0 {
+            return rule.correct(state, correction, now);
         }
+        // The correction is made to the state that would show all of the debt.
+        let (full, (ticks, unit)) = (u128::from(rule.full_state(now)), rule.ticks.permit_ratio());
+        let cost = |n| (u128::from(n) * ticks).div_ceil(unit);
+        let before = self.ticks_at([rule; 2], state, now).saturating_add(state.into());
+        let after = match correction {
+            Correction::Charge(n) => before.max(full).saturating_add(cost(n)),
+            Correction::Refund(n) => {
+                before.saturating_sub(u128::from(n) * ticks / unit).max(full.min(before))
+            }
+            Correction::Adopt(used) => before.max(full + cost(used)),
+            Correction::Reset => full.min(before),
+        };
+        // Then what is beyond the burst is shown in proportion again, up to the `most` that is aside.
+        let (excess, shown) = (
+            after.saturating_sub(rule.drained(now).into()),
+            rule.drained(self.until) - rule.drained(now),
+        );
+        let whole = most.saturating_add(shown.into());
+        let shift = u64::BITS.saturating_sub(whole.leading_zeros());
+        let in_proportion =
+            scale_up(shown.into(), excess.min(whole).div_ceil(1 << shift), whole >> shift);
+        let shown = after - excess.min(whole) + in_proportion;
+        if after == before { state } else { saturate(shown).min(MAX_STATE) }
     }
 
     /// Moves a bucket from the rule `old` to `new` at `now`. It returns the new state, and what is

@@ -109,7 +109,7 @@ pub fn replay(bytes: &[u8]) {
                         model.charge(key, tier, owed + parts(n));
                         touched[key * usize::from(TIERS) + tier] = true;
                     }
-                    Err((Reason::TooLarge, None)) => assert!(need > quota.burst()),
+                    Err((Reason::TooLarge | Reason::Banned, None)) => assert!(need > quota.burst()),
                     Err((Reason::Crowded, _)) => assert!(!has_room, "a key that owes was evicted"),
                     Err((Reason::Exhausted | Reason::Paused | Reason::Banned, Some(wait))) => {
                         assert!(need > has(wait - Duration::from_nanos(1)).0, "short-changed");

@@ -236,13 +236,6 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
         }
     }
 
-    /// As [`state_in`](Self::state_in), with a refusal if the key has no slot and could get none.
-    fn peek(self, now: Now<'_>) -> (u128, Now<'_>, Result<(), Denied>) {
-        let (entry, room) = self.visit.prospect(now);
-        let (state, now) = self.state_in(entry, now);
-        (state, now, room)
-    }
-
     /// Corrects a debt that has no slot, and is kept as a hold that lasts until it is paid.
     fn correct_held(self, correction: Correction, now: Now<'_>) {
         let (rule, kind) = (self.rule(), Kind::Charge(self.rule().shape().tag));
@@ -271,9 +264,15 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
     }
 
     fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
-        let (state, now, room) = self.peek(now);
-        self.rule().take(state, n, 0, now)?;
-        room.or_else(|crowded| self.keys.overflow(crowded, |bucket| bucket.check(n, now)))
+        let judge = |entry| {
+            let (state, now) = self.state_in(entry, now);
+            self.rule().take(state, n, 0, now).map(|_| entry)
+        };
+        match judge(self.visit.get())? {
+            Entry::Present(_) => Ok(()),
+            absent => (self.visit.prospect(absent, now).and_then(judge).map(drop))
+                .or_else(|denied| self.keys.overflow(denied, |bucket| bucket.check(n, now))),
+        }
     }
 
     #[inline(always)]
@@ -282,11 +281,13 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
     }
 
     fn available(self, now: Now<'_>) -> u64 {
-        let (state, now, room) = self.peek(now);
+        let entry = self.visit.get();
+        let room = self.visit.prospect(entry, now);
+        let (state, now) = self.state_in(room.unwrap_or(entry), now);
         let own = self.rule().usage(state, now).remaining();
         match room {
             _ if now.time() > Timestamp::HORIZON => 0,
-            Ok(()) => own,
+            Ok(_) => own,
             Err(_) => {
                 self.keys.overflow.as_ref().map_or(0, |bucket| bucket.available(now).min(own))
             }

@@ -119,28 +119,15 @@ impl View<'_> {
     }
 
     /// The permits that count at `now`. If the log does not reach back to them all, this is a lower
-    /// bound above the limit.
+    /// bound above the limit. A refund counts only if it was made by `refunded_by`.
     pub(super) fn used(
         &self,
         refunds: &Refunds,
-        now: Timestamp,
+        [now, refunded_by]: [Timestamp; 2],
         span: u64,
     ) -> Result<u64, Outdated> {
         let mark = refunds.mark();
-        self.count_after(if mark.from <= now { mark.total } else { 0 }, now, span)
-    }
-
-    /// [`used`](View::used), where no refunded permit passes for a used one, however old `now` is.
-    pub(super) fn used_net(
-        &self,
-        refunds: &Refunds,
-        now: Timestamp,
-        span: u64,
-    ) -> Result<u64, Outdated> {
-        self.count_after(refunds.mark().total, now, span)
-    }
-
-    fn count_after(&self, freed: u64, now: Timestamp, span: u64) -> Result<u64, Outdated> {
+        let freed = if mark.from <= refunded_by { mark.total } else { 0 };
         let before_oldest = self.oldest.total.saturating_sub(1);
         let expired = self.last_expired(Stamp::expired_at(now, span))?.unwrap_or(before_oldest);
         Ok(self.newest.total.saturating_sub(expired.max(freed)))

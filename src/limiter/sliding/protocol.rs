@@ -135,7 +135,7 @@ impl<T: Fn() -> Terms + Copy> Home for Sliding<'_, T> {
         let now = now.time();
         let usage = self.log.decide(|view| {
             let Terms { limit, period, .. } = (self.terms)();
-            let used = view.used(self.refunds, now, period)?;
+            let used = view.used(self.refunds, [now; 2], period)?;
             let resets = if used == 0 { now } else { view.newest.stamp.expiry(period) };
             Ok(Usage::new(used, limit, resets.saturating_duration_since(now)))
         });
@@ -157,7 +157,9 @@ impl<T: Fn() -> Terms + Copy> Home for Sliding<'_, T> {
             Correction::Refund(n) => return self.free(n, u64::MAX, now).is_some(),
             Correction::Charge(n) => self.force(now, |_| Ok(n.min(MAX_CHARGE))),
             Correction::Adopt(used) => self.force(now, |view| {
-                let counted = view.used_net(self.refunds, now, (self.terms)().period)?;
+                // No refunded permit may pass for a used one, however old the report is.
+                let times = [now, Timestamp::from_nanos(u64::MAX)];
+                let counted = view.used(self.refunds, times, (self.terms)().period)?;
                 Ok(used.min(MAX_CHARGE).saturating_sub(counted))
             }),
             Correction::Reset => self.reset(),

@@ -97,13 +97,10 @@ impl<'a, E: Eviction> Visit<'a, E> {
         self.find().map_or_else(|| self.absent(), |(_, state)| Entry::Present(state))
     }
 
-    /// What an update would find of the key, and whether it has a slot or could get one.
-    pub(crate) fn prospect(&self, now: Now<'_>) -> (Entry, Result<(), Denied>) {
-        let entry = self.get();
-        let Entry::Absent { floor } = entry else { return (entry, Ok(())) };
-        let vacancy = self.vacancy(now, &mut true);
-        let raised = vacancy.map_or(0, |vacancy| self.floor_after(vacancy));
-        (Entry::Absent { floor: floor.max(raised) }, vacancy.map(drop))
+    /// What a key that is found as `entry` would start from once it has a slot, if it can get one.
+    pub(crate) fn prospect(&self, entry: Entry, now: Now<'_>) -> Result<Entry, Denied> {
+        let Entry::Absent { floor } = entry else { return Ok(entry) };
+        Ok(Entry::Absent { floor: floor.max(self.floor_after(self.vacancy(now, &mut true)?)) })
     }
 
     /// One try at the common case: a key that has an entry, which `step` can judge unaided.
