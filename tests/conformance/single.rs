@@ -2,8 +2,8 @@
 
 use penstock::queue::{self, TryRecvError};
 use penstock::{
-    Gate, Limit, ManualClock, PerCall, Quota, Reason, Rule, Tiered, TokenBucket, VenueClock,
-    VenueLimit, WarmUp, Window,
+    Feedback, Gate, Keyed, Limit, ManualClock, PerCall, Quota, Reason, Rule, Tiered, TokenBucket,
+    VenueClock, VenueLimit, WarmUp, Window,
 };
 
 use crate::common::*;
@@ -81,4 +81,15 @@ fn a_queue_holds_back_a_free_item_of_a_banned_key() {
     sender.with_cost(0).try_send("ping").unwrap();
     assert!(matches!(receiver.try_recv_at(START), Err(TryRecvError::Limited(_))));
     assert_eq!(receiver.try_recv_at(START + MINUTE), Ok("ping"));
+}
+
+#[test]
+fn a_paused_key_gets_nothing_from_a_batch_or_an_overflow_bucket() {
+    let table = Keyed::<u32>::new(Quota::per_hour(3), 8).with_overflow(Quota::per_hour(1_000));
+    assert!((10..500).all(|key| table.try_acquire_at(&key, 1, START).is_ok()));
+    table.key(&1).pause_until(START + MINUTE);
+    assert_eq!(refusal(table.try_acquire_at(&1, 1, START)), Some(Reason::Paused));
+    let mut verdicts = [false; 3];
+    assert_eq!(table.try_acquire_batch_at(&[0, 1, 2], 1, &mut verdicts, START), 3);
+    assert_eq!(verdicts, [true, false, true]);
 }

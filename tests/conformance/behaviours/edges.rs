@@ -8,6 +8,7 @@ group!(edges in edges: moving_the_edges_never_closes_the_open_window_early);
 group!(timed_edges in edges:
     a_small_correction_of_the_edges_gives_no_second_allowance,
     a_small_correction_of_the_edges_costs_no_allowance,
+    edges_that_move_while_threads_take_give_no_second_allowance,
 );
 
 pub fn moving_the_edges_never_closes_the_open_window_early(kind: Kind) {
@@ -45,4 +46,21 @@ pub fn a_small_correction_of_the_edges_gives_no_second_allowance(kind: Kind) {
 pub fn a_small_correction_of_the_edges_costs_no_allowance(kind: Kind) {
     let grants = grants_by_minute(kind, 99, START - ms(50), 59_960);
     assert_eq!(grants.iter().sum::<u64>(), 300, "{grants:?}");
+}
+
+/// The takers' stamps cross each of the edges that the setter moves between.
+pub fn edges_that_move_while_threads_take_give_no_second_allowance(kind: Kind) {
+    let subject = kind.per(500, MINUTE);
+    subject.limit().try_acquire(1).unwrap();
+    let granted = race(3, |thread| {
+        let round = |&round: &u64| {
+            if thread == 0 {
+                let boundary = START + ms(round % 5 * 100);
+                subject.set_rule(Rule::aligned_window(Window::per_minute(500), boundary));
+            }
+            subject.limit().try_acquire_at(1, START + ms(round)).is_ok()
+        };
+        (0..500).filter(round).count() as u64
+    });
+    assert_eq!(granted, 499);
 }

@@ -13,6 +13,7 @@ group!(held_keys in held_keys:
     no_flood_of_keys_or_charges_ends_a_pause,
     a_charge_with_no_slot_holds_the_key_until_it_has_refilled,
     charges_with_no_slot_add_up,
+    ending_a_pause_or_a_small_refund_does_not_forgive_a_charge_with_no_slot,
     a_reset_frees_a_key_that_was_charged_with_no_slot,
     racing_threads_lose_no_pause,
 );
@@ -153,4 +154,16 @@ pub fn racing_threads_lose_no_pause(kind: Kind) {
         }
         subject.clock.advance(secs(3));
     }
+}
+
+pub fn ending_a_pause_or_a_small_refund_does_not_forgive_a_charge_with_no_slot(kind: Kind) {
+    let (subject, key) = full_table(kind);
+    subject.clock.advance(secs(30));
+    subject.key(key).settle().charge(30);
+    subject.key(key).feedback().end_pause();
+    subject.key(key).settle().refund(10);
+    subject.key(key).feedback().adopt_used(1);
+    assert_eq!(refusal(subject.key(key).try_acquire(1)), Some(Exhausted));
+    subject.clock.advance(2 * MINUTE + ms(1));
+    assert_eq!(subject.key(key).drain(), 10);
 }

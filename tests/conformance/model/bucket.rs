@@ -86,6 +86,13 @@ impl Count for Bucket {
         self.rounding += self.fastest;
     }
 
+    fn adopt(&mut self, used: u64, now: Timestamp) {
+        *self = self.at(now);
+        self.debts.iter_mut().for_each(|debt| debt.owed = debt.owed.max(u128::from(used) * PERMIT));
+        self.debts[1].old_rate = 0;
+        self.rounding += self.fastest;
+    }
+
     fn refund(&mut self, n: u64, now: Timestamp) {
         *self = self.at(now);
         for debt in &mut self.debts {
@@ -98,7 +105,10 @@ impl Count for Bucket {
         *self = Self { debts: [Debt { owed: 0, old_rate: 0 }; 2], ..self.at(now) };
     }
 
-    fn set_rule(&mut self, rule: Rule, now: Timestamp) {
+    fn old_rate(&self, now: Timestamp) -> u128 {
+ self.at(now).debts[0].old_rate }
+
+    fn set_rule(&mut self, rule: Rule, old_rate: u128, now: Timestamp) {
         *self = self.at(now);
         let (rate, burst) = rate_and_burst(rule);
         if (rate, burst) == (self.rate, self.burst) {
@@ -106,7 +116,7 @@ impl Count for Bucket {
         }
         let [least, most] = &mut self.debts;
         most.old_rate = if least.old_rate > self.rate { 0 } else { self.rate };
-        least.old_rate = least.old_rate.max(self.rate);
+        least.old_rate = old_rate.max(self.rate);
         // A nanosecond that is rounded under one rate can stand for thousands under another.
         self.rounding += PERMIT / 2_000;
         *self = Self { rate, burst, fastest: self.fastest.max(rate), ..*self }.at(now);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use penstock::{Clock, Denied, Reason, Rule, Timestamp};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, TestCaseResult, TestRunner};
+use proptest::test_runner::{Config, TestCaseResult, TestRunner, contextualize_config};
 use steps::{Action, Step};
 
 use crate::common::*;
@@ -23,9 +23,18 @@ trait Count {
     /// `stamp` can also lie ahead, to ask about a retry.
     fn used(&self, stamp: Timestamp, now: Timestamp) -> [u64; 2];
     fn add(&mut self, n: u64, stamp: Timestamp, now: Timestamp);
+    /// Raises the count to `used`.
+    fn adopt(&mut self, used: u64, now: Timestamp);
     fn refund(&mut self, n: u64, now: Timestamp);
     fn reset(&mut self, now: Timestamp);
-    fn set_rule(&mut self, rule: Rule, now: Timestamp);
+
+    /// A tier keeps one old rate for all of its keys, so `old_rate` is the fastest among theirs.
+    fn set_rule(&mut self, _rule: Rule, _old_rate: u128, _now: Timestamp) {}
+
+    /// The fastest rate of an earlier rule at which this count may still be paid off.
+    fn old_rate(&self, _now: Timestamp) -> u128 {
+        0
+    }
 
     /// The meanings say nothing of a call that is stamped before this time, so none is made.
     fn earliest_stamp(&self) -> Timestamp {
@@ -52,7 +61,7 @@ pub fn any_mix_of_calls_agrees_with_the_model(kind: Kind) {
     let is_adjustable = kind.algorithm == Algorithm::Bucket
         && kind.daily(1).limiter.set_rule(0, kind.rule(1, DAY), START).is_some();
     let cases = if is_adjustable { 200 } else { 30 };
-    let mut runner = TestRunner::new(Config { max_shrink_iters: 5_000, ..seeded(cases) });
+    let mut runner = TestRunner::new(contextualize_config(Config { max_shrink_iters: 5_000, ..seeded(cases) }));
     let outcome = runner.run(&steps::script(kind), |(rules, steps)| run(kind, rules, &steps));
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
 }
@@ -116,6 +125,10 @@ impl Model {
                 limit.charge(n);
                 count.add(n, now, now);
             }
+            (Action::Adopt(used), _, Some(limit)) => {
+                limit.adopt_used(used);
+                count.adopt(used, now);
+            }
             (Action::Pause(length), _, Some(limit)) => {
                 limit.pause_until(now + length);
                 holds.paused_until = holds.paused_until.max(now + length);
@@ -145,7 +158,8 @@ impl Model {
             // room for a second rate, so it cannot keep to what the model says of a lower quota.
             (Action::SetRule(rule), _, Some(_)) if limiter.set_rule(tier, rule, now).is_some() => {
                 self.rules[tier] = rule;
-                self.counts.iter_mut().for_each(|counts| counts[tier].set_rule(rule, now));
+                let old_rate = self.counts.iter().map(|it| it[tier].old_rate(now)).max().unwrap();
+self.counts.iter_mut().for_each(|it| it[tier].set_rule(rule, old_rate, now));
             }
             _ => {}
         }
@@ -197,6 +211,8 @@ impl Model {
         let (view, now) = (subject.key_in(key as u64, tier), subject.clock.now());
         let (usage, [least, most]) =
             (view.control().usage(), self.counts[key][tier].used(now, now));
+        // Beyond the limit, a part of a permit may be rounded either way.
+ let least = least - u64::from(least > usage.limit() + 1);
         prop_assert!(
             (least..=most).contains(&usage.used()),
             "key {key} has {usage:?} in tier {tier}, but has used from {least} to {most}"

@@ -43,6 +43,10 @@ impl Count for Fixed {
         self.used += n;
     }
 
+    fn adopt(&mut self, used: u64, now: Timestamp) {
+        self.add(used.saturating_sub(self.used(now, now)[0]), now, now);
+    }
+
     fn refund(&mut self, n: u64, now: Timestamp) {
         if now < self.closes {
             self.used = self.used.saturating_sub(n);
@@ -56,8 +60,6 @@ impl Count for Fixed {
         }
     }
 
-    fn set_rule(&mut self, _: Rule, _: Timestamp) {}
-
     fn earliest_stamp(&self) -> Timestamp {
         self.reset_at
     }
@@ -68,20 +70,21 @@ impl Count for Fixed {
 pub struct Sliding {
     period: Duration,
     expiries: [Vec<Timestamp>; 2],
-    /// The time and the amount of each refund and reset. A call from before one need not find its room.
-    credits: Vec<(Timestamp, u64)>,
+    /// A call from before the latest refund or reset need not find the room that any of them made.
+    credited: u64,
+    credited_at: Timestamp,
 }
 
 impl Sliding {
     pub fn new(rule: Rule) -> Self {
-        Self { period: window_of(rule).period(), expiries: Default::default(), credits: Vec::new() }
+        Self { period: window_of(rule).period(), expiries: Default::default(), credited: 0, credited_at: T0 }
     }
 }
 
 impl Count for Sliding {
     fn used(&self, stamp: Timestamp, now: Timestamp) -> [u64; 2] {
         let count = |list: &[Timestamp], time| list.iter().filter(|&&it| it > time).count() as u64;
-        let unseen: u64 = self.credits.iter().filter(|it| it.0 > stamp).map(|it| it.1).sum();
+        let unseen = if stamp < self.credited_at { self.credited } else { 0 };
         [count(&self.expiries[0], stamp.max(now)), count(&self.expiries[1], stamp) + unseen]
     }
 
@@ -92,9 +95,17 @@ impl Count for Sliding {
         }
     }
 
+    /// The more that a window has counted, the less a report adds.
+    fn adopt(&mut self, used: u64, now: Timestamp) {
+        let [least, most] = self.used(now, now);
+        for (list, counted) in self.expiries.iter_mut().zip([most, least]) {
+            list.extend((counted..used).map(|_| now + self.period));
+        }
+    }
+
     /// A refund frees the oldest permits that still count.
     fn refund(&mut self, n: u64, now: Timestamp) {
-        self.credits.push((now, n));
+        (self.credited, self.credited_at) = (self.credited + n, now);
         for list in &mut self.expiries {
             let expired = list.partition_point(|&expiry| expiry <= now);
             list.drain(expired..list.len().min(expired + n as usize));
@@ -102,9 +113,7 @@ impl Count for Sliding {
     }
 
     fn reset(&mut self, now: Timestamp) {
-        self.credits.push((now, self.expiries[1].len() as u64));
+        self.refund(self.expiries[1].len() as u64, now);
         self.expiries = Default::default();
     }
-
-    fn set_rule(&mut self, _: Rule, _: Timestamp) {}
 }
