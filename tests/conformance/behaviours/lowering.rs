@@ -12,6 +12,7 @@ group!(timed_lowering in lowering:
     raising_a_quota_again_brings_back_what_is_still_owed,
     lowering_in_steps_shuts_nobody_out_for_long,
     a_charge_after_a_lower_quota_adds_only_its_amount,
+    a_charge_does_not_bring_back_what_was_refunded,
 );
 
 /// A bucket of 10,000 in `period` that was used up and then lowered to 100.
@@ -83,4 +84,13 @@ pub fn a_charge_after_a_lower_quota_adds_only_its_amount(kind: Kind) {
     subject.set_rule(Quota::per_minute(20_000));
     let used = subject.limit().used();
     assert!((10_050..=10_051).contains(&used), "{used} are used");
+}
+
+pub fn a_charge_does_not_bring_back_what_was_refunded(kind: Kind) {
+    let subject = lowered(kind, MINUTE);
+    subject.limit().settle().refund(9_900);
+    subject.limit().settle().charge(99);
+    subject.set_rule(Quota::per_minute(10_000));
+    let used = subject.limit().used();
+    assert!((199..=200).contains(&used), "{used} are used");
 }

@@ -94,7 +94,7 @@ pub fn after_two_changes_a_key_pays_no_faster_than_a_recent_rule(kind: Kind) {
         subject.set_rule(Quota::per_minute(1));
         let wait = wait_of(subject.key(0).check(1)).unwrap();
         let bounds = soonest + MINUTE..ms(59_401) + MINUTE;
-assert!(bounds.contains(&wait), "{wait:?} beside a debt of {other_keys_debt}");
+        assert!(bounds.contains(&wait), "{wait:?} beside a debt of {other_keys_debt}");
     }
 }
 

@@ -106,7 +106,8 @@ impl Count for Bucket {
     }
 
     fn old_rate(&self, now: Timestamp) -> u128 {
- self.at(now).debts[0].old_rate }
+        self.at(now).debts[0].old_rate
+    }
 
     fn set_rule(&mut self, rule: Rule, old_rate: u128, now: Timestamp) {
         *self = self.at(now);

@@ -61,7 +61,8 @@ pub fn any_mix_of_calls_agrees_with_the_model(kind: Kind) {
     let is_adjustable = kind.algorithm == Algorithm::Bucket
         && kind.daily(1).limiter.set_rule(0, kind.rule(1, DAY), START).is_some();
     let cases = if is_adjustable { 200 } else { 30 };
-    let mut runner = TestRunner::new(contextualize_config(Config { max_shrink_iters: 5_000, ..seeded(cases) }));
+    let mut runner =
+        TestRunner::new(contextualize_config(Config { max_shrink_iters: 5_000, ..seeded(cases) }));
     let outcome = runner.run(&steps::script(kind), |(rules, steps)| run(kind, rules, &steps));
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
 }
@@ -159,7 +160,7 @@ impl Model {
             (Action::SetRule(rule), _, Some(_)) if limiter.set_rule(tier, rule, now).is_some() => {
                 self.rules[tier] = rule;
                 let old_rate = self.counts.iter().map(|it| it[tier].old_rate(now)).max().unwrap();
-self.counts.iter_mut().for_each(|it| it[tier].set_rule(rule, old_rate, now));
+                self.counts.iter_mut().for_each(|it| it[tier].set_rule(rule, old_rate, now));
             }
             _ => {}
         }
@@ -212,7 +213,7 @@ self.counts.iter_mut().for_each(|it| it[tier].set_rule(rule, old_rate, now));
         let (usage, [least, most]) =
             (view.control().usage(), self.counts[key][tier].used(now, now));
         // Beyond the limit, a part of a permit may be rounded either way.
- let least = least - u64::from(least > usage.limit() + 1);
+        let least = least - u64::from(least > usage.limit() + 1);
         prop_assert!(
             (least..=most).contains(&usage.used()),
             "key {key} has {usage:?} in tier {tier}, but has used from {least} to {most}"

@@ -77,7 +77,12 @@ pub struct Sliding {
 
 impl Sliding {
     pub fn new(rule: Rule) -> Self {
-        Self { period: window_of(rule).period(), expiries: Default::default(), credited: 0, credited_at: T0 }
+        Self {
+            period: window_of(rule).period(),
+            expiries: Default::default(),
+            credited: 0,
+            credited_at: T0,
+        }
     }
 }
 
