@@ -1,4 +1,4 @@
-//! A tiered table: changes of quota, moves, bans and evictions, each racing with takes.
+//! A tiered table: changes of quota, tiers, bans and evictions, each racing with takes.
 //!
 //! The smallest table has four slots for debts here, and any key may live in any of them.
 
@@ -64,22 +64,37 @@ fn a_take_never_sees_half_of_a_quota() {
 }
 
 #[test]
-fn takes_in_two_tiers_share_one_debt_while_time_moves() {
+fn a_key_that_enters_two_tiers_at_once_gets_a_bucket_in_each() {
     model(2, || {
-        let shared = table(&[SLOW, quota(1, 6)]);
-        assert_eq!(took(&shared.0, 0, 0, 2), 2);
-        let ((table, clock), taken) = race(
-            shared,
+        let ((table, _), taken) = race(
+            table(&[SLOW, quota(1, 6)]),
             [
-                |(table, _)| took(table, 0, 0, 2),
-                |(table, clock)| {
-                    clock.move_to(at_secs(1));
-                    took(table, 0, 1, 3)
-                },
+                |(table, _)| table.try_acquire_at(&0, 0, 2, T0).map(|()| 2).unwrap(),
+                |(table, _)| table.try_acquire_at(&0, 1, 4, T0).map(|()| 4).unwrap(),
             ],
         );
-        let used = table.key(&0, 1).usage_at(clock.now()).used();
-        assert_eq!((taken[1], used), (3, 2 + taken[0] + 3 - 1));
+        assert_eq!([0, 1].map(|tier| table.key(&0, tier).usage_at(T0).used()), taken);
+    });
+}
+
+/// The charge meets the key's debt whole, shrunk or restored, and must count in full each time.
+#[test]
+fn lowering_a_quota_and_raising_it_again_forgets_no_racing_charge() {
+    const HIGH: Quota = quota(8, 8);
+    model(2, || {
+        let shared = table(&[HIGH]);
+        assert_eq!(took(&shared.0, 0, 0, 8), 8);
+        let ((table, _), _) = race(
+            shared,
+            [
+                |(table, _)| {
+                    table.set_quota_at(0, quota(2, 2), T0).unwrap();
+                    table.set_quota_at(0, HIGH, T0).unwrap();
+                },
+                |(table, _)| table.key(&0, 0).charge_at(4, T0),
+            ],
+        );
+        assert_eq!(table.key(&0, 0).usage_at(T0).used(), 12);
     });
 }
 
@@ -100,7 +115,7 @@ fn a_ban_holds_whether_its_key_is_being_inserted_charged_or_refunded() {
                 ],
             );
             let denied = table.try_acquire_at(&0, 0, 1, at_secs(9)).unwrap_err();
-            assert_eq!(denied.reason(), Reason::Paused);
+            assert_eq!(denied.reason(), Reason::Banned);
         });
     }
 }
@@ -141,6 +156,6 @@ fn a_ban_holds_though_its_key_is_evicted_meanwhile() {
                 |table| assert_eq!(took(table, 4, 0, 4), 4),
             ],
         );
-        assert_eq!(table.try_acquire_at(&0, 0, 1, T0).unwrap_err().reason(), Reason::Paused);
+        assert_eq!(table.try_acquire_at(&0, 0, 1, T0).unwrap_err().reason(), Reason::Banned);
     });
 }
