@@ -62,6 +62,11 @@ impl Model {
         let [least, most] = self.spent;
         let most = step(most, self.earned(now.max(self.changed_at()))) + nanosecond(self.quota());
         self.spent = [step(least, self.earned(now)), most];
+        if self.eras.len() > 1 {
+            // After a lower quota, the old rate may pay for what is charged beyond the burst too.
+            let empty = self.earned(now.max(self.changed_at())) + amount(self.quota().burst());
+            self.spent[0] = self.spent[0].min(empty);
+        }
     }
 
     fn charge(&mut self, n: u64, now: Timestamp) {
