@@ -43,36 +43,36 @@ fn new_name() -> String {
 macro_rules! store {
     ($store:ident, $client:ident, $start:expr, $address:literal) => {
         pub fn $store(setup: &Setup) -> impl Limiter + use<> {
-            use penstock::$store::{Options, $client};
-
-            fn connect(address: &str, name: &str, rule: Rule) -> $client {
-                let options = Options::new().with_timeout(MINUTE / 2);
-                $client::connect_with(address, name, rule, options).unwrap()
-            }
-
-            #[allow(non_local_definitions)]
-            impl Limiter for Stored<$client> {
-                fn view(&self, _: u64, _: usize) -> View<'_> {
-                    View::whole(self)
-                }
-
-                fn set_rule(&self, _: usize, rule: Rule, _: Timestamp) -> Option<()> {
-                    let rule = starting_at(self.made_at, rule);
-                    *self.client.write().unwrap() = connect(&self.address, &self.name, rule);
-                    Some(())
-                }
-
-                fn tolerance(&self) -> Duration {
-                    2 * MINUTE
-                }
-            }
-
             static SERVER: LazyLock<Server> = LazyLock::new(|| $start);
             let (address, name) = (format!($address, SERVER.port), new_name());
             // A whole second lies on every server's grid of times.
             let made_at = crate::common::at_secs(real_time().as_nanos() / 1_000_000_000);
-            let client = connect(&address, &name, starting_at(made_at, setup.rule()));
+            let rule = starting_at(made_at, setup.rule());
+            let client = Stored::<penstock::$store::$client>::connect(&address, &name, rule);
             Stored { client: RwLock::new(client), address, name, made_at }
+        }
+
+        impl Stored<penstock::$store::$client> {
+            fn connect(address: &str, name: &str, rule: Rule) -> penstock::$store::$client {
+                let options = penstock::$store::Options::new().with_timeout(MINUTE / 2);
+                penstock::$store::$client::connect_with(address, name, rule, options).unwrap()
+            }
+        }
+
+        impl Limiter for Stored<penstock::$store::$client> {
+            fn view(&self, _: u64, _: usize) -> View<'_> {
+                View::whole(self)
+            }
+
+            fn set_rule(&self, _: usize, rule: Rule, _: Timestamp) -> Option<()> {
+                let rule = starting_at(self.made_at, rule);
+                *self.client.write().unwrap() = Self::connect(&self.address, &self.name, rule);
+                Some(())
+            }
+
+            fn tolerance(&self) -> Duration {
+                2 * MINUTE
+            }
         }
 
         impl Limit for Stored<penstock::$store::$client> {
