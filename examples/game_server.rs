@@ -25,6 +25,9 @@ const STALL: Duration = Duration::from_millis(1_500);
 const TIGHTEN_AFTER: Duration = Duration::from_secs(2);
 const BAN_AFTER: Duration = Duration::from_secs(3);
 
+/// As many packets as one call of `recvmmsg` commonly returns.
+const BATCH: usize = 64;
+
 /// The tiers of packets in. A member sends two inputs a tick, and a guest one.
 const GUEST: usize = 0;
 const MEMBER: usize = 1;
@@ -77,6 +80,8 @@ struct Server {
     packets_in: Tiered<usize>,
     bytes_out: Keyed<usize>,
     handshakes: Tiered<IpKey>,
+    /// Room for one batch, so that the game loop allocates nothing.
+    batch: Vec<Packet>,
     seats: Vec<SocketAddr>,
     scores: [Score; PLAYERS],
     tighten_at: Option<Timestamp>,
@@ -94,6 +99,7 @@ impl Server {
             packets_in: Tiered::new(&PACKETS_IN, PLAYERS),
             bytes_out: Keyed::new(BYTES_OUT, PLAYERS),
             handshakes: Tiered::new(&[HANDSHAKES], ADDRESS_CAPACITY).evicting(),
+            batch: Vec::with_capacity(BATCH),
             seats: Vec::with_capacity(PLAYERS),
             scores: [Score::default(); PLAYERS],
             tighten_at: Some(Timestamp::now() + TIGHTEN_AFTER),
@@ -108,14 +114,22 @@ impl Server {
     /// Runs the game loop until the receiver has gone and its last packet is served.
     fn run(&mut self, socket: &UdpSocket, inbox: &Receiver<Packet>) -> io::Result<()> {
         let mut stall_at = Some(Timestamp::now() + Duration::from_secs(1));
+        let (mut batch, mut next) = (std::mem::take(&mut self.batch), None);
         loop {
-            match inbox.try_recv() {
-                Ok(packet) => {
-                    self.operate(packet.arrived);
-                    match packet.message {
-                        [INPUT, ..] => self.input(socket, &packet)?,
-                        [_, address @ ..] => self.handshake(address.into(), &packet),
+            match next.take().map_or_else(|| inbox.try_recv(), Ok) {
+                Ok(first) => {
+                    // A batch is judged at one time, so it holds only packets that came together.
+                    let latest = first.arrived + Duration::from_millis(1);
+                    batch.push(first);
+                    for packet in inbox.try_iter().take(BATCH - 1) {
+                        if packet.arrived > latest {
+                            next = Some(packet);
+                            break;
+                        }
+                        batch.push(packet);
                     }
+                    self.serve(socket, &batch)?;
+                    batch.clear();
                 }
                 Err(TryRecvError::Empty) => {
                     let stalls = stall_at.take_if(|at| *at <= Timestamp::now()).is_some();
@@ -138,35 +152,65 @@ impl Server {
         }
     }
 
-    fn handshake(&mut self, address: Ipv4Addr, packet: &Packet) {
-        let passes =
-            self.handshakes.try_acquire_at(&IpKey::from(address), 0, 1, packet.arrived).is_ok();
-        if packet.message[0] == HANDSHAKE {
-            self.spoofed += 1;
-        } else if self.seats.len() < PLAYERS {
-            self.seats.extend(passes.then_some(packet.from));
-        } else {
-            self.newcomers += 1;
-            self.newcomers_let_in += u64::from(passes);
+    fn serve(&mut self, socket: &UdpSocket, batch: &[Packet]) -> io::Result<()> {
+        let arrived = batch[batch.len() - 1].arrived;
+        self.operate(arrived);
+        self.handshakes(batch.iter().filter(|packet| packet.message[0] != INPUT), arrived);
+        self.inputs(socket, batch.iter().filter(|packet| packet.message[0] == INPUT), arrived)
+    }
+
+    fn handshakes<'a>(
+        &mut self,
+        packets: impl Iterator<Item = &'a Packet> + Clone,
+        arrived: Timestamp,
+    ) {
+        let (mut addresses, mut verdicts) =
+            ([IpKey::from(Ipv4Addr::UNSPECIFIED); BATCH], [false; BATCH]);
+        for (address, &Packet { message: [_, octets @ ..], .. }) in
+            addresses.iter_mut().zip(packets.clone())
+        {
+            *address = Ipv4Addr::from(octets).into();
+        }
+        let addresses = &addresses[..packets.clone().count()];
+        self.handshakes.try_acquire_batch_at(addresses, 0, 1, &mut verdicts, arrived);
+        for (packet, passes) in packets.zip(verdicts) {
+            if packet.message[0] == HANDSHAKE {
+                self.spoofed += 1;
+            } else if self.seats.len() < PLAYERS {
+                self.seats.extend(passes.then_some(packet.from));
+            } else {
+                self.newcomers += 1;
+                self.newcomers_let_in += u64::from(passes);
+            }
         }
     }
 
-    fn input(
+    fn inputs<'a>(
         &mut self,
         socket: &UdpSocket,
-        &Packet { from, arrived, .. }: &Packet,
+        packets: impl Iterator<Item = &'a Packet>,
+        arrived: Timestamp,
     ) -> io::Result<()> {
-        let Some(player) = self.seats.iter().position(|&seat| seat == from) else { return Ok(()) };
-        if player == CHEATER && self.ban_at.is_some() && self.audit[0].offer(1, arrived) {
-            self.audit[1].offer(SNAPSHOT.len() as u64, arrived);
+        let (mut players, mut count, mut verdicts) = ([0; BATCH], 0, [false; BATCH]);
+        for player in
+            packets.filter_map(|packet| self.seats.iter().position(|&seat| seat == packet.from))
+        {
+            players[count] = player;
+            count += 1;
         }
-        if self.packets_in.try_acquire_at(&player, tier_of(player), 1, arrived).is_err() {
-            return Ok(());
-        }
-        self.scores[player].inputs += 1;
-        if self.bytes_out.try_acquire_at(&player, SNAPSHOT.len() as u64, arrived).is_ok() {
-            socket.send_to(&SNAPSHOT, from)?;
-            self.scores[player].snapshots += 1;
+        let calls = players[..count].iter().map(|player| (player, tier_of(*player), 1));
+        self.packets_in.try_acquire_each_at(calls, &mut verdicts, arrived);
+        for (&player, passes) in players[..count].iter().zip(verdicts) {
+            if player == CHEATER && self.ban_at.is_some() && self.audit[0].offer(1, arrived) {
+                self.audit[1].offer(SNAPSHOT.len() as u64, arrived);
+            }
+            self.scores[player].inputs += u64::from(passes);
+            if passes
+                && self.bytes_out.try_acquire_at(&player, SNAPSHOT.len() as u64, arrived).is_ok()
+            {
+                socket.send_to(&SNAPSHOT, self.seats[player])?;
+                self.scores[player].snapshots += 1;
+            }
         }
         Ok(())
     }

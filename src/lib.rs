@@ -24,6 +24,7 @@
 //! | a count that someone else keeps | [`FixedWindow`], [`SlidingWindow`], with [`Feedback`] |
 //! | the same across a network, with margins | [`VenueLimit`], [`VenueClock`] |
 //! | a limit for each visitor | [`Keyed`], [`Tiered`], [`KeyedWindow`], [`LimitReq`], with [`IpKey`] |
+//! | the same in a table that one thread owns | [`MeterMap`] |
 //! | holding the excess back | [`queue`] |
 //! | a cap on work in flight | [`Bulkhead`] |
 //! | a kill switch | [`Gate`] |
@@ -112,7 +113,8 @@ pub use limiter::{
 };
 #[cfg(feature = "alloc")]
 pub use limiter::{
-    Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, OwnedGuard, SlidingWindow, Tiered, Verdict,
+    Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, MeterMap, OwnedGuard, SlidingWindow, Tiered,
+    Verdict,
 };
 #[cfg(feature = "std")]
 pub use limiter::{Local, Sharded};

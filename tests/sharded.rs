@@ -386,3 +386,42 @@ proptest! {
         sharded::replay(&bytes);
     }
 }
+
+/// Polls every 10 ns for a millisecond at 5,000,000 a second. It returns the grants, and how many runs
+/// they came in.
+fn overload(
+    clock: &ManualClock,
+    mut call: impl FnMut() -> Result<(), penstock::Denied>,
+) -> (u64, u64) {
+    let (mut granted, mut runs, mut due) = (0, 0, None);
+    for _ in 0..100_000 {
+        clock.advance(10 * NANO);
+        match call() {
+            Ok(()) => (granted, runs) = (granted + 1, runs + u64::from(due.take().is_some())),
+            Err(denied) => {
+                assert!(
+                    due.is_none_or(|due| penstock::Clock::now(clock) < due),
+                    "a retry was refused"
+                );
+                due = Some(penstock::Clock::now(clock) + denied.retry_after().unwrap());
+            }
+        }
+    }
+    (granted, runs)
+}
+
+#[test]
+fn an_overloaded_shard_draws_what_has_built_up_and_loses_no_permit() {
+    for has_a_handle in [false, true] {
+        let clock = ManualClock::new();
+        let limit = Sharded::new(quota(5_000_000, 10_000), 2).with_clock(clock.clone());
+        let mut local = limit.local();
+        let mut call = || if has_a_handle { local.try_acquire(1) } else { limit.try_acquire(1) };
+        count_grants(&mut call);
+        let (granted, runs) = overload(&clock, &mut call);
+        assert!((4_950..=5_000).contains(&granted), "{granted}");
+        assert!((90..=101).contains(&runs), "{runs}");
+        limit.reset();
+        assert_eq!(count_grants(call).min(limit.max_request()), limit.max_request());
+    }
+}

@@ -114,7 +114,7 @@ fn a_racing_take_or_report_does_not_erase_a_pause() {
                 |bucket| drop(take(bucket, &[(at_secs(1), 1)])),
             ],
         );
-        assert_eq!([at_secs(9), LATE].map(|now| bucket.available_at(now)), [0, 1]);
+        assert_eq!([at_secs(9), LATE].map(|now| bucket.available_at(now)), [0, QUOTA.burst()]);
     });
 }
 

@@ -63,9 +63,15 @@ fn of_two_racing_pauses_of_a_key_the_longer_holds() {
     model(2, || {
         let (table, _) = race(
             table(),
-            [|table| table.key(&0).pause_until(LATE), |table| table.key(&0).pause_until(at_secs(5))],
+            [
+                |table| table.key(&0).pause_until(LATE),
+                |table| table.key(&0).pause_until(at_secs(5)),
+            ],
         );
-        assert_eq!([9, 10].map(|now| reason(&table.key(&0), at_secs(now))), [Some(Reason::Paused), None]);
+        assert_eq!(
+            [9, 10].map(|now| reason(&table.key(&0), at_secs(now))),
+            [Some(Reason::Paused), None]
+        );
     });
 }
 
@@ -74,7 +80,10 @@ fn racing_pauses_of_two_keys_both_hold() {
     model(2, || {
         let (table, _) = race(
             table(),
-            [|table| table.key(&0).pause_until(LATE), |table| table.key(&1).pause_until(at_secs(5))],
+            [
+                |table| table.key(&0).pause_until(LATE),
+                |table| table.key(&1).pause_until(at_secs(5)),
+            ],
         );
         for (key, last_second) in [(0, 9), (1, 4)] {
             assert_eq!(reason(&table.key(&key), at_secs(last_second)), Some(Reason::Paused));
@@ -92,6 +101,9 @@ fn racing_charges_of_a_key_that_has_no_slot_add_up() {
             table,
             [|table| table.key(&0).charge_at(4, T0), |table| table.key(&0).charge_at(6, T0)],
         );
-        assert_eq!([9, 10].map(|now| reason(&table.key(&0), at_secs(now))), [Some(Reason::Exhausted), None]);
+        assert_eq!(
+            [9, 10].map(|now| reason(&table.key(&0), at_secs(now))),
+            [Some(Reason::Exhausted), None]
+        );
     });
 }

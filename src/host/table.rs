@@ -10,7 +10,7 @@ use super::options::Options;
 use super::table_layout::{AnyTable, TableLayout};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Moment};
-use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, tiered_calls};
+use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, decide_in_runs, tiered_calls};
 use crate::limiter::{Front, Tiered, twins};
 use crate::rule::Quota;
 use crate::time::{Clock, Timestamp};
@@ -198,12 +198,13 @@ impl<C: Clock> HostTable<C> {
     }
 
     #[inline(always)]
-    pub(crate) fn front<'a>(
-        &'a self,
-        key: &[u8],
-        tier: usize,
-    ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, C>>, C> {
-        self.table.by_hash(KeyHash::new(self.hasher.hash(key)), tier)
+    fn hash(&self, key: &[u8]) -> KeyHash {
+        KeyHash::new(self.hasher.hash(key))
+    }
+
+    #[inline(always)]
+    fn by_hash(&self, hash: KeyHash, tier: usize) -> Front<'_, KeyHome<'_, impl KeyRule>, C> {
+        self.table.by_hash(hash, tier)
     }
 }
 

@@ -31,7 +31,7 @@ pub use gate::Gate;
 pub(crate) use hold::{Hold, Holds, Pause};
 pub(crate) use home::{Home, Now};
 #[cfg(feature = "alloc")]
-pub use keyed::{Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, Tiered, Verdict};
+pub use keyed::{Delay, KeyHasher, Keyed, KeyedWindow, LimitReq, MeterMap, Tiered, Verdict};
 pub use meter::{Meter, MeterState};
 pub use reservation::Reservation;
 #[cfg(feature = "std")]

@@ -4,7 +4,8 @@ use core::hash::{BuildHasher, Hash};
 use core::marker::PhantomData;
 use core::time::Duration;
 
-use super::common::{decide_batch, keyed_calls};
+use super::batch::decide_in_runs;
+use super::common::keyed_calls;
 use super::hasher::{KeyHasher, hash_key};
 use super::home::{KeyHome, KeyRule, KeyTable};
 use super::table::{Eviction, Shape};

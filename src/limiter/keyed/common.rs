@@ -1,44 +1,5 @@
 //! The calls that the keyed limiters share.
 
-use super::home::{KeyRule, KeyTable};
-use super::table::KeyHash;
-use crate::limit::{Call, Limit, Moment};
-use crate::time::Clock;
-
-/// Enough misses in flight to hide the memory's latency.
-const BATCH: usize = 64;
-
-/// Decides in runs: first the lines of a whole run are fetched, then its keys are charged.
-#[inline]
-pub(super) fn decide_batch(
-    table: &KeyTable,
-    mut hashes: impl Iterator<Item = KeyHash>,
-    (rule, clock): (impl KeyRule, &impl Clock),
-    n: u64,
-    verdicts: &mut [bool],
-    now: Moment,
-) -> usize {
-    let (key, mut decided) = (|hash| table.key(hash, rule, clock), 0);
-    for run in verdicts.chunks_mut(BATCH) {
-        let mut fetched = [KeyHash::new(0); BATCH];
-        let mut count = 0;
-        for hash in hashes.by_ref().take(run.len()) {
-            key(hash).prefetched();
-            fetched[count] = hash;
-            count += 1;
-        }
-        for (verdict, &hash) in run.iter_mut().zip(&fetched[..count]) {
-            *verdict = key(hash).plumb_take(Call::new(n, now)).is_ok();
-        }
-        decided += count;
-        if count < run.len() {
-            break;
-        }
-    }
-    verdicts[decided..].fill(false);
-    decided
-}
-
 /// Writes the calls that name no key, for a type with the fields `table`, `rule`, `hasher`, `clock`
 /// and `keys`, and the method `key_rule`.
 macro_rules! table_calls {
@@ -215,7 +176,29 @@ macro_rules! keyed_calls {
                     &self, keys: impl IntoIterator<Item = &'k Q>, n: u64, verdicts: &mut [bool]; now
                 ) -> usize, where [K: Borrow<Q>] {
                     let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
-                    decide_batch(&self.table, hashes, (&self.rule, &self.clock), n, verdicts, now())
+                    let (key, now) = (|hash| self.table.key(hash, &self.rule, &self.clock), now());
+                    decide_in_runs(hashes, verdicts, |hash| _ = key(hash).prefetched(), |hash| key(hash).grants(n, now))
+                }
+            }
+
+            twins! {
+                /// [`try_acquire_batch`](Self::try_acquire_batch) with a cost for each key, such as the
+                /// size of its packet.
+                ///
+                /// ```
+                /// let bytes = penstock::Keyed::<u32>::new(penstock::Quota::per_hour(2_000), 100);
+                /// let packets = [(7, 1_200), (7, 1_200), (7, 100)];
+                /// let mut verdicts = [false; 3];
+                /// bytes.try_acquire_each(packets.iter().map(|(from, size)| (from, *size)), &mut verdicts);
+                /// assert_eq!(verdicts, [true, false, true]);
+                /// ```
+                pub fn try_acquire_each / try_acquire_each_at['k, Q: Hash + ?Sized + 'k](
+                    &self, costs: impl IntoIterator<Item = (&'k Q, u64)>, verdicts: &mut [bool]; now
+                ) -> usize, where [K: Borrow<Q>] {
+                    let costs = costs.into_iter().map(|(key, n)| (hash_key(&self.hasher, key), n));
+                    let (key, now) = (|hash| self.table.key(hash, &self.rule, &self.clock), now());
+                    let fetch = |(hash, _)| _ = key(hash).prefetched();
+                    decide_in_runs(costs, verdicts, fetch, |(hash, n)| key(hash).grants(n, now))
                 }
             }
 

@@ -151,6 +151,12 @@ impl<R: KeyRule, C: Clock> Front<'_, KeyHome<'_, R>, C> {
         self.prefetched().plumb_take(Call::new(n, now())).map(drop)
     }
 
+    /// Takes `n` permits, for a caller that needs no reason for a refusal.
+    #[inline(always)]
+    pub(crate) fn grants(self, n: u64, now: Moment) -> bool {
+        self.plumb_take(Call::new(n, now)).is_ok()
+    }
+
     /// If `may_evict`, a full table makes room for this key as an evicting one does. A table with an
     /// overflow bucket was told what to do with newcomers, and goes on doing that.
     #[cfg(feature = "tower")]

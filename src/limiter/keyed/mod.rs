@@ -1,11 +1,13 @@
 //! A limit for each key, in fixed memory.
 
+mod batch;
 mod bucket;
 mod common;
 mod hasher;
 mod holds;
 mod home;
 mod limit_req;
+mod meter_map;
 mod table;
 mod tiered;
 mod window;
@@ -13,11 +15,13 @@ mod window;
 pub use bucket::Keyed;
 pub use hasher::KeyHasher;
 pub use limit_req::{Delay, LimitReq, Verdict};
+pub use meter_map::MeterMap;
 pub use tiered::Tiered;
 pub use window::KeyedWindow;
 // What a table in a file is built from.
 #[cfg(feature = "host")]
 pub(crate) use {
+    batch::decide_in_runs,
     holds::HoldTable,
     home::{KeyHome, KeyRule, KeyTable},
     table::{KeyHash, LinePair, Table, TableHeader, check_capacity},

@@ -3,7 +3,8 @@ use core::fmt;
 use core::hash::{BuildHasher, Hash};
 use core::marker::PhantomData;
 
-use super::common::{decide_batch, keyed_calls};
+use super::batch::decide_in_runs;
+use super::common::keyed_calls;
 use super::hasher::{KeyHasher, hash_key};
 use super::home::{KeyHome, KeyRule, KeyTable};
 use super::table::{Eviction, MAX_STATE_BITS, Shape};

@@ -79,13 +79,16 @@ impl<C: Clock> Local<C> {
         self.lease.latest <= now && now <= Timestamp::HORIZON
     }
 
-    #[cold]
     #[inline(never)]
     fn acquire_slowly(&mut self, n: u64) -> Result<(), Denied> {
-        match self.slot_index {
-            Some(_) => self.take_leased(n, self.shared.now(), Stamp::Read),
-            None => self.shared.try_acquire(n),
+        if self.slot_index.is_none() {
+            return self.shared.try_acquire(n);
         }
+        let (pool, now) = (&self.shared.pool, self.shared.now());
+        if self.resets == pool.resets() {
+            pool.check_rest(self.lease.rests_until, n, now)?;
+        }
+        self.take_leased(n, now, Stamp::Read)
     }
 
     #[inline(never)]
@@ -96,10 +99,12 @@ impl<C: Clock> Local<C> {
         }
     }
 
+    #[inline(never)]
     fn take_leased(&mut self, n: u64, now: Timestamp, stamp: Stamp) -> Result<(), Denied> {
         let resets = self.shared.pool.resets();
         if mem::replace(&mut self.resets, resets) != resets {
             self.lease.latest = self.lease.latest.min(now);
+            self.lease.rests_until = Timestamp::ZERO;
         }
         if !self.serves(now) {
             return self.shared.pool.bucket.try_acquire_at(n, now);

@@ -48,6 +48,8 @@ const SHARED_BUCKET: u64 = 0;
 /// - Up to a quarter of the burst can be out of a call's reach. An eighth is set aside for the
 ///   leases, so one call takes at most [`max_request`](Sharded::max_request). Another eighth can
 ///   have just been drawn into other shards' leases. The rate is never withheld.
+/// - A shard that is overloaded refuses by itself for up to 10 µs, and then draws what has built up
+///   meanwhile. So it sees a refund that much later. `_at` calls always ask the shared bucket.
 /// - A charge leaves leased permits spendable. Waiting threads keep no order.
 /// - A call that reads no clock counts at the moment it is made, so the clock must not run
 ///   backwards. `_at` calls may come in any order. Where the two kinds mix, some read the clock.
@@ -143,8 +145,11 @@ impl<C: Clock> Sharded<C> {
         n: u64,
         now: Timestamp,
     ) -> Result<(), Denied> {
-        // Under overload there is seldom a permit to spare, and claiming the slot would be wasted.
-        if self.pool.lease_size > 0 && self.pool.bucket.check_at(n + 1, now).is_ok() {
+        // Under overload there is seldom a permit to spare, and claiming the slot would be wasted,
+        // unless the draw can start a rest.
+        let has_spare =
+            || self.pool.lease_size > 0 && self.pool.bucket.check_at(n + 1, now).is_ok();
+        if self.pool.rest_permits > 0 || has_spare() {
             // The claim fails if the clock has called this limit and changed the slot.
             if let Some(verdict) = self.refill(slot, seen, n, now, Stamp::Read) {
                 return verdict;
@@ -231,6 +236,7 @@ impl<C: Clock> Limit for Sharded<C> {
             if seen.permits() == 0 && n > 0 {
                 // In a flood every slot is empty, and a refusal costs what a plain bucket's does.
                 let now = self.now();
+                self.pool.check_rest(slot.rests_until(), n, now)?;
                 self.pool.bucket.check_at(n, now)?;
                 return self.acquire_unleased(slot, seen, n, now);
             }

@@ -1,12 +1,13 @@
 //! The shared bucket, and the slots that lease from it.
 
 use alloc::boxed::Box;
+use core::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
 use super::slot::{Lease, Slot};
 use crate::config_error::ConfigError;
-use crate::denied::Denied;
+use crate::denied::{Denied, Reason};
 use crate::limit::{Control, Limit};
 use crate::limiter::TokenBucket;
 use crate::memory::try_boxed_slice;
@@ -16,6 +17,10 @@ use crate::time::{Clock, Timestamp};
 
 /// Enough to spread the cost of a draw to nothing; more would only strand permits.
 const MAX_LEASE: u64 = 4_096;
+
+/// How long an overloaded shard leaves the shared bucket alone. Without a rest, all shards would
+/// fight over the bucket's cache line for each single permit.
+const LONGEST_REST: Duration = Duration::from_micros(10);
 
 /// Where a call's timestamp came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +35,10 @@ pub(super) struct Pool {
     pub(super) bucket: CachePadded<TokenBucket>,
     /// The most permits that one slot holds. Zero for a burst too small to share out.
     pub(super) lease_size: u64,
+    /// The permits that refill during a rest, which fit in one lease, so none is lost. It is zero at
+    /// a rate that is too low for rests to gather several.
+    pub(super) rest_permits: u64,
+    rest: Duration,
     /// The slots that `Local` handles claim for their whole life.
     pub(super) handle_slots: Box<[Slot]>,
     /// The slots for calls through `&Sharded`.
@@ -52,8 +61,15 @@ impl Pool {
         };
         // Leased permits can be hoarded while the bucket refills, so they come out of its burst.
         let bucket = TokenBucket::new(quota.with_burst(quota.burst() - slots * lease_size));
+        let refilled =
+            LONGEST_REST.as_nanos() * u128::from(quota.permits()) / quota.period().as_nanos();
+        let rest_permits = match refilled.min(lease_size.into()) as u64 {
+            1 => 0,
+            permits => permits,
+        };
+        let rest = quota.refill_time(rest_permits);
         let (bucket, resets) = (CachePadded::new(bucket), AtomicU64::new(0));
-        Ok(Self { bucket, lease_size, handle_slots, stripes, quota, resets })
+        Ok(Self { bucket, lease_size, rest_permits, rest, handle_slots, stripes, quota, resets })
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = &Slot> {
@@ -80,6 +96,20 @@ impl Pool {
         self.bucket.check_at(n.saturating_sub(held), now)
     }
 
+    /// Refuses a call of a shard that rests, if its `n` permits will have refilled when the rest ends.
+    #[inline(always)]
+    pub(super) fn check_rest(
+        &self,
+        until: Timestamp,
+        n: u64,
+        now: Timestamp,
+    ) -> Result<(), Denied> {
+        if now < until && n <= self.rest_permits {
+            return Err(Denied::until(Reason::Exhausted, until, now));
+        }
+        Ok(())
+    }
+
     /// Grants `n` permits, more than `lease` holds, and fills the lease in the same draw.
     pub(super) fn draw(
         &self,
@@ -98,7 +128,12 @@ impl Pool {
             if lease.untimed && stamp == Stamp::Given { now.max(clock.now()) } else { now };
         let extra = if latest == now { self.lease_size } else { 0 };
         let drawn = self.bucket.home().take_between(short, short + extra, now)?;
-        *lease = Lease { permits: drawn - short, latest, untimed: stamp == Stamp::Read };
+        // A shard is overloaded if it empties the bucket again soon after its last draw.
+        let untimed = stamp == Stamp::Read;
+        let is_soon = lease.latest < now && now <= lease.latest + 4 * self.rest;
+        let rests = untimed && is_soon && drawn < short + extra;
+        let rests_until = if rests { now + self.rest } else { Timestamp::ZERO };
+        *lease = Lease { permits: drawn - short, latest, untimed, rests_until };
         Ok(())
     }
 }

@@ -15,6 +15,8 @@ pub(super) struct Slot {
     word: AtomicU64,
     /// The latest timestamp that this slot drew or spent at.
     latest: AtomicU64,
+    /// See [`Lease::rests_until`]. Relaxed: any value only decides who asks the shared bucket.
+    rests_until: AtomicU64,
     /// One thread alone writes here.
     owned: bool,
 }
@@ -43,6 +45,9 @@ pub(super) struct Lease {
     pub(super) latest: Timestamp,
     /// Calls may spend it without reading the clock.
     pub(super) untimed: bool,
+    /// Once the lease is spent, calls that read the clock are refused until then without asking the
+    /// shared bucket.
+    pub(super) rests_until: Timestamp,
 }
 
 impl Seen {
@@ -66,7 +71,12 @@ impl Seen {
 
 impl Slot {
     pub(super) fn new(owned: bool) -> Self {
-        Self { word: AtomicU64::new(0), latest: AtomicU64::new(0), owned }
+        Self {
+            word: AtomicU64::new(0),
+            latest: AtomicU64::new(0),
+            rests_until: AtomicU64::new(0),
+            owned,
+        }
     }
 
     pub(super) fn is_owned(&self) -> bool {
@@ -84,6 +94,11 @@ impl Slot {
     pub(super) fn latest(&self) -> Timestamp {
         // Relaxed, like every access to `latest`: the word orders them.
         Timestamp::from_nanos(self.latest.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn rests_until(&self) -> Timestamp {
+        Timestamp::from_nanos(self.rests_until.load(Ordering::Relaxed))
     }
 
     /// Notes that a spend at `now` follows. `false` if `now` is too old for this slot.
@@ -106,6 +121,7 @@ impl Slot {
     /// An owner's racing store can replace this, but only with the time of the call that it serves.
     pub(super) fn rewind(&self, now: Timestamp) {
         self.latest.fetch_min(now.as_nanos(), Ordering::Relaxed);
+        self.rests_until.store(0, Ordering::Relaxed);
     }
 
     /// Spends `n` of the permits seen, unless another thread got there first.
@@ -148,12 +164,18 @@ impl Slot {
         let claimed = (seen.0 - seen.permits()) | CLAIMED;
         // Relaxed: `look` has acquired this very value.
         self.word.compare_exchange(seen.0, claimed, Ordering::Relaxed, Ordering::Relaxed).ok()?;
-        Some(Lease { permits: seen.permits(), latest: self.latest(), untimed: seen.is_untimed() })
+        Some(Lease {
+            permits: seen.permits(),
+            latest: self.latest(),
+            untimed: seen.is_untimed(),
+            rests_until: Timestamp::ZERO,
+        })
     }
 
     /// Ends a claim.
     pub(super) fn deposit(&self, lease: &Lease) {
         self.reach(lease.latest);
+        self.rests_until.store(lease.rests_until.as_nanos(), Ordering::Relaxed);
         // Relaxed: only the claimant writes a claimed word.
         let refills = self.word.load(Ordering::Relaxed) & !(ONE_REFILL - 1);
         let content = if lease.untimed { UNTIMED | lease.permits } else { lease.permits };

@@ -11,7 +11,7 @@ pub(crate) use lines::{Key, LinePair, scale, spread};
 use lines::{Lines, Seen};
 use slot::is_entry;
 pub(crate) use slot::{KeyHash, MAX_STATE_BITS, Shape};
-pub(crate) use vacancy::Eviction;
+pub(crate) use vacancy::{Eviction, GRACE};
 pub(crate) use visit::{Entry, Hint, Outcome, Visit};
 
 use crate::config_error::ConfigError;

@@ -15,7 +15,7 @@ use crate::time::Timestamp;
 ///
 /// Evicting a key raises the floor to the time at which it became idle, and a new key that is stamped
 /// before the floor finds fewer permits. So stamps that are up to this late cost a new key nothing.
-const GRACE: Duration = Duration::from_millis(100);
+pub(crate) const GRACE: Duration = Duration::from_millis(100);
 
 /// What a table needs to know of its entries in order to forget keys. An `entry` is a slot's word.
 ///

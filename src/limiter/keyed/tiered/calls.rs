@@ -1,8 +1,15 @@
 //! The calls on the keys of a tiered table, written once for the heap and for a file.
 
-/// For a type with the methods `front` and `moment`. Its keys are `&$key`, which may be a parameter `$q`.
+/// For a type with the methods `hash`, `by_hash` and `moment`. Its keys are `&$key`, which may be a parameter `$q`.
 macro_rules! tiered_calls {
     ($key:ty, [$($q:ident)?], use<$($param:ident),*>) => {
+        #[cfg(feature = "tower")]
+        #[inline(always)]
+        pub(crate) fn front<'a, $($q: Hash + ?Sized)?>(&'a self, key: &$key, tier: usize)
+        -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, $($param,)* $($q)?>>, C> {
+            self.by_hash(self.hash(key), tier)
+        }
+
         twins! {
             /// Takes `n` of `key`'s permits in `tier`, or none.
             ///
@@ -20,7 +27,39 @@ macro_rules! tiered_calls {
             /// table has no room for a new key, or there is no such tier.
             pub fn try_acquire / try_acquire_at[$($q: Hash + ?Sized)?](&self, key: &$key, tier: usize, n: u64; now)
             -> Result<(), Denied>, where [$(K: Borrow<$q>)?] {
-                self.front(key, tier).take_prefetching(n, now)
+                self.by_hash(self.hash(key), tier).take_prefetching(n, now)
+            }
+        }
+
+        twins! {
+            /// Asks for `n` permits in `tier` for each key in turn, with one clock read, and fetches
+            /// ahead. See [`Keyed::try_acquire_batch`](crate::Keyed::try_acquire_batch).
+            pub fn try_acquire_batch / try_acquire_batch_at['k, $($q: Hash + ?Sized + 'k)?](
+                &self, keys: impl IntoIterator<Item = &'k $key>, tier: usize, n: u64, verdicts: &mut [bool]; now
+            ) -> usize, where [$(K: Borrow<$q>)?] {
+                let (hashes, now) = (keys.into_iter().map(|key| self.hash(key)), now());
+                let fetch = |hash| _ = self.by_hash(hash, tier).prefetched();
+                decide_in_runs(hashes, verdicts, fetch, |hash| self.by_hash(hash, tier).grants(n, now))
+            }
+        }
+
+        twins! {
+            /// [`try_acquire_batch`](Self::try_acquire_batch) with a tier and a cost for each key.
+            ///
+            /// ```
+            /// use penstock::{Quota, Tiered};
+            ///
+            /// let bytes = Tiered::<str>::new(&[Quota::per_hour(1_000), Quota::per_hour(5_000)], 100);
+            /// let mut verdicts = [false; 2];
+            /// bytes.try_acquire_each([("ada", 0, 1_200), ("bob", 1, 1_200)], &mut verdicts);
+            /// assert_eq!(verdicts, [false, true]);
+            /// ```
+            pub fn try_acquire_each / try_acquire_each_at['k, $($q: Hash + ?Sized + 'k)?](
+                &self, calls: impl IntoIterator<Item = (&'k $key, usize, u64)>, verdicts: &mut [bool]; now
+            ) -> usize, where [$(K: Borrow<$q>)?] {
+                let (calls, now) = (calls.into_iter().map(|(key, tier, n)| (self.hash(key), tier, n)), now());
+                let fetch = |(hash, tier, _)| _ = self.by_hash(hash, tier).prefetched();
+                decide_in_runs(calls, verdicts, fetch, |(hash, tier, n)| self.by_hash(hash, tier).grants(n, now))
             }
         }
 
@@ -49,7 +88,7 @@ macro_rules! tiered_calls {
             tier: usize,
         ) -> impl Feedback + Control + Copy + fmt::Debug + use<'a, $($param,)* $($q)?>
         where $(K: Borrow<$q>)? {
-            self.front(key, tier).prefetched()
+            self.by_hash(self.hash(key), tier).prefetched()
         }
 
         twins! {
@@ -75,14 +114,14 @@ macro_rules! tiered_calls {
             /// the table's capacity. Keys that owe take none of that room.
             pub fn ban / ban_at[$($q: Hash + ?Sized)?](&self, key: &$key, until: Timestamp; now)
             -> Result<(), Denied>, where [$(K: Borrow<$q>)?] {
-                self.front(key, 0).home.ban(until, now().time())
+                self.by_hash(self.hash(key), 0).home.ban(until, now().time())
             }
         }
 
         twins! {
             /// Lifts `key`'s ban, if it has one.
             pub fn unban / unban_at[$($q: Hash + ?Sized)?](&self, key: &$key; now), where [$(K: Borrow<$q>)?] {
-                self.front(key, 0).home.unban(now().time());
+                self.by_hash(self.hash(key), 0).home.unban(now().time());
             }
         }
     };

@@ -10,6 +10,7 @@ use super::tier::Tier;
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Moment};
+use crate::limiter::keyed::batch::decide_in_runs;
 use crate::limiter::keyed::common::table_calls;
 use crate::limiter::keyed::hasher::{KeyHasher, hash_key};
 use crate::limiter::keyed::home::{KeyHome, KeyRule, KeyTable};
@@ -150,12 +151,8 @@ impl<K: ?Sized, C: Clock, S: BuildHasher> Tiered<K, C, S> {
     }
 
     #[inline(always)]
-    pub(crate) fn front<'a, Q: Hash + ?Sized>(
-        &'a self,
-        key: &Q,
-        tier: usize,
-    ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, K, C, S, Q>>, C> {
-        self.by_hash(hash_key(&self.hasher, key), tier)
+    fn hash(&self, key: &(impl Hash + ?Sized)) -> KeyHash {
+        hash_key(&self.hasher, key)
     }
 }
 
