@@ -1,4 +1,6 @@
-//! What a mean hides: tails, overload, late wake-ups and memory. `cargo bench --bench behaviour`.
+//! What a mean hides: cold calls, tails, overload, late wake-ups and memory.
+//!
+//! Run it with `cargo bench --bench behaviour`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -6,6 +8,7 @@ mod flood;
 mod herd;
 mod overload;
 mod pace;
+mod seldom;
 mod tail;
 mod wake;
 
@@ -20,7 +23,8 @@ fn main() {
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let shrink = if has("--bench") && !has("--test") { 1 } else { 100 };
     let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
-    let reports: [(&str, Report); 6] = [
+    let reports: [(&str, Report); 7] = [
+        ("seldom", seldom::report),
         ("tail", tail::report),
         ("overload", overload::report),
         ("wake", wake::report),
