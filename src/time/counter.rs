@@ -8,12 +8,24 @@ use super::steered::{Sources, SteeredClock};
 use super::tsc::Tsc;
 use crate::sync::{AtomicBool, Ordering};
 
-static CLOCK: SteeredClock = SteeredClock::new();
-/// One for the process: making a `quanta::Clock` runs CPUID, which traps in a virtual machine.
-static COUNTER: OnceLock<quanta::Clock> = OnceLock::new();
-/// The same counter, if it can be read without a call.
-#[cfg(target_arch = "x86_64")]
-static TSC: OnceLock<Tsc> = OnceLock::new();
+/// Everything that a reading touches. It is one static, aligned so that it lies within one page,
+/// because a call that comes seldom pays a miss in the TLB for each page.
+#[repr(C, align(256))]
+struct Process {
+    clock: SteeredClock,
+    /// The same counter as `counter`, if it can be read without a call.
+    #[cfg(target_arch = "x86_64")]
+    tsc: OnceLock<Tsc>,
+    /// One for the process: making a `quanta::Clock` runs CPUID, which traps in a virtual machine.
+    counter: OnceLock<quanta::Clock>,
+}
+
+static PROCESS: Process = Process {
+    clock: SteeredClock::new(),
+    #[cfg(target_arch = "x86_64")]
+    tsc: OnceLock::new(),
+    counter: OnceLock::new(),
+};
 
 impl Sources for quanta::Clock {
     #[inline]
@@ -34,8 +46,8 @@ impl Sources for quanta::Clock {
 #[inline]
 pub(super) fn now() -> u64 {
     #[cfg(target_arch = "x86_64")]
-    if let Some(tsc) = TSC.get() {
-        return CLOCK.now(tsc);
+    if let Some(tsc) = PROCESS.tsc.get() {
+        return PROCESS.clock.now(tsc);
     }
     through_quanta()
 }
@@ -43,8 +55,8 @@ pub(super) fn now() -> u64 {
 #[cfg_attr(target_arch = "x86_64", cold, inline(never))]
 #[cfg_attr(not(target_arch = "x86_64"), inline)]
 fn through_quanta() -> u64 {
-    match COUNTER.get() {
-        Some(counter) => CLOCK.now(counter),
+    match PROCESS.counter.get() {
+        Some(counter) => PROCESS.clock.now(counter),
         None => calibrate(),
     }
 }
@@ -53,13 +65,13 @@ fn through_quanta() -> u64 {
 #[cold]
 fn calibrate() -> u64 {
     static BEGUN: AtomicBool = AtomicBool::new(false);
-    // Relaxed: it only picks one thread, and `COUNTER` publishes the result.
+    // Relaxed: it only picks one thread, and the `OnceLock` publishes the result.
     if !BEGUN.swap(true, Ordering::Relaxed) {
-        COUNTER.get_or_init(quanta::Clock::new);
+        PROCESS.counter.get_or_init(quanta::Clock::new);
         #[cfg(target_arch = "x86_64")]
-        if let Some(tsc) = COUNTER.get().and_then(Tsc::behind) {
-            TSC.get_or_init(|| tsc);
+        if let Some(tsc) = PROCESS.counter.get().and_then(Tsc::behind) {
+            PROCESS.tsc.get_or_init(|| tsc);
         }
     }
-    CLOCK.raise_floor(os::now())
+    PROCESS.clock.raise_floor(os::now())
 }

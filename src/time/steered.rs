@@ -1,14 +1,17 @@
 //! Shares the current [`Line`] among threads, so that no reader ever waits.
 //!
-//! The line is behind a sequence lock whose readers do not spin. A reader that finds the line used
-//! up, or being written, takes its time from the OS clock. The first of them to make `version` odd
-//! writes the next line. If that thread is suspended, or left behind by a `fork`, the others go on
-//! reading the OS clock: slower, and as right.
+//! The line is behind a sequence lock whose readers do not spin. A reader that finds the line
+//! expired, or being written, takes its time from the OS clock, and so does one reader in 32 of a
+//! stale line. The first of them to make `version` odd writes the next line. If that thread is
+//! suspended, or left behind by a `fork`, the others go on reading the OS clock: slower, and as right.
 //!
 //! No reading is lower than one that happened before it:
-//! - within a line, because the counter only rises;
-//! - after a line, because a reading of the OS clock is raised to where that line ended;
-//! - after a reading of the OS clock, because it is put in `floor`, which bounds every reading.
+//! - while a line is fresh, because the counter only rises;
+//! - after that, because whoever replaces the line first puts the end of its fresh part in `floor`,
+//!   which bounds every reading;
+//! - after a reading of the OS clock or of a stale line, because that is put in `floor` too.
+//!
+//! So if a line has run 2 µs ahead of the OS clock, time stands still for 2 µs when the next begins.
 //!
 //! The counter is read without a fence, so across threads that holds only to some nanoseconds.
 
@@ -17,6 +20,11 @@ use crate::sync::{AtomicU64, Ordering, fence};
 
 /// A sample that took longer was interrupted, and would put the line off by as much.
 const SLOWEST_SAMPLE_NANOS: u64 = 10_000;
+/// A sample that took longer probably met a cold cache, so a second one is likely to be sharper.
+const SHARP_SAMPLE_NANOS: u64 = 500;
+/// So many readers use a stale line, and the next one replaces it. A busy clock is thus corrected as
+/// soon as its line is stale, while 31 in 32 of the calls that come seldom are spared the work.
+const STALE_READS: u64 = 31;
 
 /// The two clocks of a machine.
 pub(super) trait Sources {
@@ -28,15 +36,18 @@ pub(super) trait Sources {
     fn os_nanos(&self) -> u64;
 }
 
-/// One cache line, which is written about 40 times a second. All zeros is a clock yet to be read.
+/// All that a reader needs is in the first cache line. All zeros is a clock yet to be read.
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct SteeredClock {
     /// Twice the number of lines published, plus one while the next is being written.
     version: AtomicU64,
-    /// The latest reading that did not come from a line. Relaxed: it is only ever raised, and a
-    /// reader needs only the values that happened before it.
+    /// The latest reading that did not come from a fresh line. Relaxed: it is only ever raised, and
+    /// a reader needs only the values that happened before it.
     floor: AtomicU64,
+    /// How many readers have found the line stale. Relaxed: it only picks who steers, and a count
+    /// that lands on the next line makes that one's correction come sooner.
+    stale_reads: AtomicU64,
     /// Relaxed: `version` and the fences order these.
     line: [AtomicU64; Line::WORDS],
 }
@@ -45,19 +56,29 @@ impl SteeredClock {
     #[cfg(not(penstock_loom))]
     pub(super) const fn new() -> Self {
         let line = [const { AtomicU64::new(0) }; Line::WORDS];
-        Self { version: AtomicU64::new(0), floor: AtomicU64::new(0), line }
+        let [version, floor, stale_reads] = [const { AtomicU64::new(0) }; 3];
+        Self { version, floor, stale_reads, line }
     }
 
     #[inline]
     pub(super) fn now(&self, sources: &impl Sources) -> u64 {
         let count = sources.count();
-        match self.current::<{ Line::WORDS_FOR_TIME }>().and_then(|(_, line)| line.at(count)) {
-            Some(nanos) => nanos.max(self.floor.load(Ordering::Relaxed)),
-            None => self.steer(sources),
+        if let Some((_, line)) = self.current::<{ Line::WORDS_FOR_TIME }>() {
+            if let Some(nanos) = line.while_fresh(count) {
+                return nanos.max(self.floor.load(Ordering::Relaxed));
+            }
+            // This stays inline: on a cold cache, a call to code elsewhere costs more than all the rest.
+            if let Some(nanos) = line.while_trusted(count)
+                && self.stale_reads.fetch_add(1, Ordering::Relaxed) < STALE_READS
+            {
+                return self.raise_floor(nanos);
+            }
         }
+        self.steer(sources)
     }
 
-    /// A reading of the OS clock, or the latest such reading if that is later.
+    /// Records a reading that no fresh line gave, and returns it, or the floor if that is later.
+    #[inline]
     pub(super) fn raise_floor(&self, nanos: u64) -> u64 {
         self.floor.fetch_max(nanos, Ordering::Relaxed).max(nanos)
     }
@@ -81,15 +102,17 @@ impl SteeredClock {
     #[inline(never)]
     fn steer(&self, sources: &impl Sources) -> u64 {
         let current = self.current::<{ Line::WORDS }>();
-        let (before, nanos, after) = (sources.count(), sources.os_nanos(), sources.count());
-        let Some((version, line)) = current else { return self.raise_floor(nanos) };
-        if let Some(nanos) = line.at(after) {
+        let Some((version, line)) = current else { return self.raise_floor(sources.os_nanos()) };
+        let calibrated = sources.calibrated_rate();
+        let mut sample = take_sample(sources, calibrated);
+        if sample.blur > SHARP_SAMPLE_NANOS {
+            sample = take_sample(sources, calibrated);
+        }
+        if let Some(nanos) = line.while_fresh(sample.count) {
             return nanos.max(self.floor.load(Ordering::Relaxed));
         }
-        let sample = Sample { count: after, nanos };
         let now = self.raise_floor(line.handover(sample));
-        let calibrated = sources.calibrated_rate();
-        if nanos_in(after.wrapping_sub(before), calibrated) <= SLOWEST_SAMPLE_NANOS {
+        if sample.blur <= SLOWEST_SAMPLE_NANOS {
             self.publish(version, line.next(sample, calibrated));
         }
         now
@@ -110,9 +133,15 @@ impl SteeredClock {
             for (word, value) in self.line.iter().zip(line.to_words()) {
                 word.store(value, Ordering::Relaxed);
             }
+            self.stale_reads.store(0, Ordering::Relaxed);
             self.version.store(version + 2, Ordering::Release);
         }
     }
+}
+
+fn take_sample(sources: &impl Sources, rate: u64) -> Sample {
+    let (before, nanos, count) = (sources.count(), sources.os_nanos(), sources.count());
+    Sample { count, nanos, blur: nanos_in(count.wrapping_sub(before), rate) }
 }
 
 #[cfg(all(test, not(penstock_loom)))]
@@ -133,8 +162,8 @@ mod tests {
         nanos: Cell<u64>,
         millionths_of_counts: Cell<u128>,
         ppm: Cell<i64>,
-        /// How long the thread is suspended after it reads the OS clock.
-        interruption: Cell<u64>,
+        /// How long the thread is held up after each of its next two readings of the OS clock.
+        interruptions: Cell<[u64; 2]>,
         os_reads: Cell<u64>,
         latest: Cell<u64>,
     }
@@ -151,7 +180,9 @@ mod tests {
         fn os_nanos(&self) -> u64 {
             self.os_reads.update(|reads| reads + 1);
             let nanos = self.nanos.get();
-            self.run(30 + self.interruption.take());
+            let [first, second] = self.interruptions.get();
+            self.interruptions.set([second, 0]);
+            self.run(30 + first);
             nanos
         }
     }
@@ -173,9 +204,10 @@ mod tests {
         fn worst_error(&self, span: u64, step: u64) -> u64 {
             let read = |_| {
                 self.run(step);
-                let (truth, reading) = (self.nanos.get(), self.clock.now(self));
+                let (start, reading) = (self.nanos.get(), self.clock.now(self));
                 assert!(reading >= self.latest.replace(reading), "the clock went back");
-                reading.abs_diff(truth)
+                // Any time from the start of the call to its end is right.
+                reading.abs_diff(reading.clamp(start, self.nanos.get()))
             };
             (0..span / step).map(read).max().unwrap()
         }
@@ -228,12 +260,91 @@ mod tests {
     }
 
     #[test]
-    fn an_hour_asleep_shows_within_a_line_if_the_counter_stood_still() {
+    fn an_hour_asleep_shows_32_readings_after_the_line_is_stale_if_the_counter_stood_still() {
         let machine = Machine::with_drift(50);
         machine.worst_error(SECOND, MILLI);
         machine.nanos.update(|now| now + HOUR);
         machine.worst_error(25 * MILLI, MILLI);
+        machine.worst_error(32 * MICRO, MICRO);
         assert!(machine.worst_error(SECOND, 10 * MICRO) < 50 * MICRO);
+    }
+
+    #[test]
+    fn a_caller_that_comes_seldom_sees_such_a_sleep_within_a_second() {
+        let machine = Machine::with_drift(50);
+        machine.worst_error(10 * SECOND, 100 * MILLI);
+        machine.nanos.update(|now| now + HOUR);
+        machine.worst_error(900 * MILLI, 100 * MILLI);
+        assert!(machine.worst_error(10 * SECOND, 100 * MILLI) < 50 * MICRO);
+    }
+
+    #[test]
+    fn a_restart_that_lands_within_the_stale_line_does_not_turn_the_clock_back() {
+        let machine = Machine::with_drift(0);
+        machine.worst_error(10 * SECOND, 2 * SECOND);
+        let origin = machine.millionths_of_counts.get();
+        let os_reads = machine.os_reads.get();
+        machine.worst_error(900 * MILLI, 900 * MILLI);
+        assert_eq!(machine.os_reads.get(), os_reads, "the line was trusted");
+        machine.run(HOUR);
+        machine.millionths_of_counts.set(origin);
+        machine.worst_error(900 * MILLI, 100 * MILLI);
+        assert!(machine.worst_error(SECOND, 100 * MILLI) < 50 * MICRO);
+    }
+
+    #[test]
+    fn calls_that_come_seldom_read_the_os_clock_about_once_a_second() {
+        for (step, os_reads) in [(30 * MILLI, 62..=63), (300 * MILLI, 50..=50)] {
+            let machine = Machine::with_drift(50);
+            assert!(machine.worst_error(3 * SECOND, step) < 50 * MICRO);
+            machine.os_reads.set(0);
+            assert!(machine.worst_error(60 * SECOND, step) < 50 * MICRO);
+            assert!(os_reads.contains(&machine.os_reads.get()), "{:?}", machine.os_reads);
+        }
+    }
+
+    #[test]
+    fn calls_that_come_seldom_stay_within_50_microseconds_while_the_rate_moves_by_40_ppm() {
+        for step in [30 * MILLI, 300 * MILLI, 990 * MILLI] {
+            let machine = Machine::with_drift(0);
+            for turn in 0..100 {
+                machine.ppm.set(if turn % 2 == 0 { 20 } else { -20 });
+                assert!(machine.worst_error((turn + 1) * step, step) < 50 * MICRO);
+            }
+        }
+    }
+
+    #[test]
+    fn a_larger_change_of_rate_misleads_calls_that_come_seldom_for_one_second() {
+        for ppm in [500, -500] {
+            let machine = Machine::with_drift(0);
+            machine.worst_error(10 * SECOND, 100 * MILLI);
+            machine.ppm.set(ppm);
+            assert!(machine.worst_error(SECOND, 100 * MILLI) < 510 * MICRO);
+            assert!(machine.worst_error(10 * SECOND, 100 * MILLI) < 50 * MICRO);
+        }
+    }
+
+    #[test]
+    fn blurred_samples_that_agree_by_luck_earn_no_long_trust() {
+        let machine = Machine::with_drift(0);
+        // Each sample is 3 µs later than the last, so all measured rates are 100 ppm too low.
+        for blur in [0, 3 * MICRO, 6 * MICRO, 9 * MICRO] {
+            machine.interruptions.set([blur; 2]);
+            machine.run(30 * MILLI);
+            machine.clock.steer(&machine);
+        }
+        assert!(machine.worst_error(900 * MILLI, 900 * MILLI) < 50 * MICRO);
+    }
+
+    #[test]
+    fn a_first_sample_that_is_always_slow_does_not_keep_the_line_from_being_trusted() {
+        let machine = Machine::with_drift(50);
+        for _ in 0..320 {
+            machine.interruptions.set([20 * MICRO, 0]);
+            assert!(machine.worst_error(30 * MILLI, 30 * MILLI) < 50 * MICRO);
+        }
+        assert!(machine.os_reads.get() < 30, "{:?}", machine.os_reads);
     }
 
     #[test]
@@ -252,7 +363,7 @@ mod tests {
     fn an_interrupted_sample_is_not_steered_by() {
         let machine = Machine::with_drift(50);
         machine.worst_error(SECOND, MILLI);
-        machine.interruption.set(MILLI);
+        machine.interruptions.set([MILLI; 2]);
         assert!(machine.worst_error(SECOND, 10 * MICRO) < 50 * MICRO);
     }
 
