@@ -1,5 +1,7 @@
 //! The queue on one thread.
 
+#[path = "queue/batches.rs"]
+mod batches;
 mod common;
 #[path = "queue/flows.rs"]
 mod flows;

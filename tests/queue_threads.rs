@@ -350,3 +350,51 @@ fn closing_hands_a_sender_that_waits_in_a_full_flow_its_item() {
     receiver.close();
     assert_eq!(finish(waiting), Err(SendError(1)));
 }
+
+#[test]
+fn a_crowd_that_sends_batches_until_a_close_loses_nothing_and_each_keeps_its_order() {
+    for capacity in [1, 9, 64, 1_000] {
+        let (sender, mut receiver) = queue::bounded(capacity, ample());
+        let mut received = vec![0; crowd()];
+        let mut record = |(from, number): (usize, usize)| {
+            assert_eq!(number, received[from]);
+            received[from] += 1;
+        };
+        let send_until_closed = |from: usize| {
+            let mut numbers = 0..usize::MAX;
+            while !sender.is_closed() {
+                // The first sender's batches are of one item, and the last one's of many.
+                let batch = numbers.by_ref().take(1 + 13 * from);
+                if sender.try_send_batch(&mut batch.map(|number| (from, number))) == 0 {
+                    thread::yield_now();
+                }
+            }
+            numbers.start
+        };
+        let sent = thread::scope(|scope| {
+            let threads = (0..crowd()).map(|from| scope.spawn(move || send_until_closed(from)));
+            let threads = Vec::from_iter(threads);
+            let mut count = 0;
+            until(|| {
+                count += receiver.try_recv_batch().flatten().map(&mut record).count();
+                count > 200 * capacity
+            });
+            receiver.close();
+            receiver.drain().for_each(&mut record);
+            Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
+        });
+        assert_eq!(received, sent);
+    }
+}
+
+#[test]
+fn a_batch_that_is_still_held_has_woken_a_blocked_sender() {
+    let (sender, mut receiver) = queue::bounded(1, ample());
+    sender.send(1).unwrap();
+    // A send that has waited once tells the receiver that senders of this queue wait.
+    assert_eq!(sender.send_timeout(2, Duration::ZERO), Err(TrySendError::Full(2)));
+    let sending = blocked(move || sender.send(2));
+    let mut batch = receiver.try_recv_batch();
+    assert_eq!(batch.next(), Some(Ok(1)));
+    assert_eq!(finish(sending), Ok(()));
+}

@@ -401,3 +401,176 @@ fn a_claim_that_finds_the_ring_full_wakes_the_sender_that_it_kept_out() {
         assert_eq!(join(patient), Ok(()));
     });
 }
+
+/// Sends as many of `items` as fit in one call, and returns those accepted.
+fn offer_batch(sender: &Sender<u8>, items: &[u8]) -> Vec<u8> {
+    items[..sender.try_send_batch(&mut items.iter().copied())].to_vec()
+}
+
+/// The smallest ring whose runs hold two items. `passed` is how many items have been through it, and
+/// `room` how many more it can hold. The other places hold zeros.
+fn ring_for_runs(passed: usize, room: usize) -> (Sender<u8>, Receiver<u8, OnlyOnes>) {
+    let (sender, mut receiver) = queue::bounded(8, OnlyOnes);
+    for _ in 0..passed {
+        offer(&sender, &[0]);
+        poll(&mut receiver, 1);
+    }
+    offer(&sender, &vec![0; 8 - room]);
+    (sender, receiver)
+}
+
+#[test]
+fn runs_and_single_sends_race_the_receiver_across_the_end_of_the_ring() {
+    for rival in [offer, offer_batch] {
+        model(2, move || {
+            let (sender, receiver) = ring_for_runs(11, 8);
+            let first = spawn(&sender, |sender| offer_batch(sender, &[1, 2]));
+            let second = spawn(&sender, move |sender| rival(sender, &[3, 4]));
+            let polling = poll_last(receiver, 2);
+            let accepted = [join(first), join(second)];
+            let (mut received, mut receiver) = polling.join().unwrap();
+            received.extend(receiver.drain());
+            assert_eq!(received.len(), 4);
+            assert_interleaves(&received, &accepted);
+        });
+    }
+}
+
+#[test]
+fn racing_runs_fill_exactly_the_capacity() {
+    model(2, || {
+        let (sender, mut receiver) = ring_for_runs(0, 3);
+        let other = spawn(&sender, |sender| offer_batch(sender, &[1, 2]));
+        let accepted = [vec![0; 5], offer_batch(&sender, &[3, 4]), join(other)];
+        assert_eq!(accepted.concat().len(), 8);
+        assert_interleaves(&Vec::from_iter(receiver.drain()), &accepted);
+    });
+}
+
+#[test]
+fn a_sender_suspended_for_laps_holds_up_nobody_and_writes_into_no_span() {
+    for slow in [offer, offer_batch] {
+        // The one forced switch suspends this thread, and the other then runs to its end.
+        model(1, move || {
+            let (sender, mut receiver) = ring_for_runs(1, 8);
+            let busy = spawn(&sender, move |sender| {
+                let mut received = Vec::new();
+                // The first single item makes the spans cover the slow sender's position a lap later.
+                for items in [&[1][..], &[2, 3], &[4, 5], &[6, 7], &[8, 9], &[10, 11], &[12, 13]] {
+                    assert_eq!(offer_batch(sender, items), items);
+                    while received.last() != items.last() {
+                        received.push(receiver.try_recv().unwrap());
+                    }
+                }
+                (received, receiver)
+            });
+            assert_eq!(slow(&sender, &[101, 102]), [101, 102]);
+            let (mut received, mut receiver) = join(busy);
+            received.extend(receiver.drain());
+            assert_interleaves(&received, &[vec![101, 102], Vec::from_iter(1..=13)]);
+        });
+    }
+}
+
+#[test]
+fn a_run_that_races_a_close_is_received_or_left_in_its_iterator() {
+    for blocks in [false, true] {
+        model(3, move || {
+            let (sender, mut receiver) = ring_for_runs(0, 8);
+            let sending = spawn(&sender, |sender| offer_batch(sender, &[1, 2]));
+            let receiving = thread::spawn(move || {
+                receiver.close();
+                let received = match blocks {
+                    true => Vec::from_iter(std::iter::from_fn(|| receiver.recv().ok())),
+                    false => Vec::from_iter(receiver.drain()),
+                };
+                (received, receiver)
+            });
+            let (accepted, (received, mut receiver)) = (join(sending), receiving.join().unwrap());
+            assert_eq!(received, accepted);
+            assert_eq!((receiver.try_recv(), receiver.len()), (Err(TryRecvError::Closed), 0));
+        });
+    }
+}
+
+#[test]
+fn a_run_that_races_the_receivers_drop_leaks_no_item() {
+    model(3, || {
+        let (sender, receiver) = queue::bounded(8, OnlyOnes);
+        let token = std::sync::Arc::new(());
+        let dropping = thread::spawn(move || drop(receiver));
+        sender.try_send_batch(&mut std::iter::repeat_n(token.clone(), 3));
+        dropping.join().unwrap();
+        assert_eq!(std::sync::Arc::strong_count(&token), 1);
+    });
+}
+
+#[test]
+fn a_slot_that_a_run_left_unused_wakes_a_blocked_sender_and_is_lent_once() {
+    /// It promises an item, and has none.
+    struct Empty;
+
+    impl Iterator for Empty {
+        type Item = u8;
+
+        fn next(&mut self) -> Option<u8> {
+            None
+        }
+
+        fn size_hint(&self) -> (usize, Option<usize>) {
+            (1, Some(1))
+        }
+    }
+
+    impl ExactSizeIterator for Empty {}
+
+    model(2, || {
+        let (sender, mut receiver) = queue::bounded(1, OnlyOnes);
+        let wasteful = spawn(&sender, |sender| sender.try_send_batch(&mut Empty));
+        let patient = spawn(&sender, |sender| sender.send(1));
+        assert_eq!((join(wasteful), join(patient)), (0, Ok(())));
+        assert_eq!((offer(&sender, &[2]), poll(&mut receiver, 2)), (vec![], vec![1]));
+    });
+    model(2, || {
+        let (sender, mut receiver) = queue::bounded(1, OnlyOnes);
+        sender.try_send_batch(&mut Empty);
+        let rivals = [1, 2].map(|item| spawn(&sender, move |sender| offer(sender, &[item])));
+        let accepted = rivals.map(join).concat();
+        assert_eq!((accepted.len(), poll(&mut receiver, 2)), (1, accepted));
+    });
+    model(2, || {
+        let (sender, mut receiver) = queue::bounded(1, OnlyOnes);
+        // The slot has been used, so its next borrower must see that it was emptied.
+        offer(&sender, &[0]);
+        let rival = spawn(&sender, |sender| offer(sender, &[1]));
+        poll(&mut receiver, 1);
+        sender.try_send_batch(&mut Empty);
+        let accepted = join(rival);
+        assert_eq!(poll(&mut receiver, 2), accepted);
+        assert_eq!(offer(&sender, &[2, 3]), [2]);
+    });
+}
+
+#[test]
+fn a_batch_wakes_the_first_sender_that_ever_waits() {
+    model(3, || {
+        let (sender, mut receiver) = queue::bounded(1, OnlyOnes);
+        offer(&sender, &[1]);
+        let act = || assert_eq!(receiver.try_recv_batch().next(), Some(Ok(1)));
+        assert_eq!(while_waiting(move || sender.send(2), act), Ok(()));
+    });
+}
+
+#[test]
+fn a_run_that_is_paid_for_holds_no_item_with_a_deadline() {
+    model(2, || {
+        let (sender, mut receiver) = queue::bounded(4, OnlyOnes);
+        offer(&sender, &[1, 2]);
+        // It costs nothing, so it would fit in the run that pays for the item before it.
+        let late = spawn(&sender, |sender| sender.with_cost(0).with_deadline(T0).try_send(3));
+        let receiving = thread::spawn(move || {
+            (receiver.try_recv_batch().flatten().fold(0, |sum, item| sum + item), receiver)
+        });
+        assert_eq!((join(late), receiving.join().unwrap().0), (Ok(()), 1 + 2));
+    });
+}

@@ -1,23 +1,22 @@
 //! The arithmetic of the ring's positions and cells.
 
-/// From the top: the lap, the stage, the index of a slot. So a later cell is a greater one.
+/// The most positions that one cell can publish.
+pub(super) const LONGEST_SPAN: usize = 64;
+
+/// A word of the ring. With 2ᵏ the number of places rounded up to a power of two:
 ///
-/// With 2ᵏ the capacity rounded up to a power of two, the low k bits are the index, bit k is the
-/// stage (0 sealed, 1 published), and the bits above it are the lap.
+/// | bits | hold |
+/// | --- | --- |
+/// | k + 3 and up | the lap in which it was last written. That is enough for 2⁶⁰ values |
+/// | k to k + 2 | the stage: 0 if the line is sealed here, or s if it publishes 2ˢ⁻¹ positions |
+/// | below k | the index of a slot |
 ///
-/// A cell that is still from the lap before a position is open for that position.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A cell is written at most once in a lap, so its word only grows and no CAS meets an old one again.
+/// It is *blank* for a position until it is written in that position's lap.
+#[derive(Clone, Copy)]
 pub(super) struct Cell(pub(super) u64);
 
-#[derive(Clone, Copy)]
-pub(super) enum Stage {
-    /// The line ends here for good.
-    Sealed,
-    /// It names the slot that holds this position's value.
-    Published,
-}
-
-/// A position is a lap above an index, with room between them for a stage.
+/// The arithmetic for one size of ring. A position is laid out as a cell whose stage is zero.
 #[derive(Clone, Copy)]
 pub(super) struct Laps {
     capacity: u64,
@@ -32,7 +31,7 @@ impl Laps {
 
     #[inline]
     fn one_lap(self) -> u64 {
-        2 * self.one_stage
+        8 * self.one_stage
     }
 
     #[inline]
@@ -80,18 +79,26 @@ impl Laps {
         count(to).saturating_sub(count(from)) as usize
     }
 
+    /// The cell that publishes `span` positions from `position` on, the first of them in `slot`.
+    /// `span` is a power of two, up to [`LONGEST_SPAN`].
     #[inline]
-    pub(super) fn cell(self, position: u64, slot: usize, stage: Stage) -> Cell {
-        Cell(self.lap_start(position) + stage as u64 * self.one_stage + slot as u64)
+    pub(super) fn published(self, position: u64, slot: usize, span: usize) -> Cell {
+        let stage = u64::from(span.ilog2()) + 1;
+        Cell(self.lap_start(position) + stage * self.one_stage + slot as u64)
+    }
+
+    /// The cell that ends the line at `position` for good.
+    pub(super) fn sealed(self, position: u64) -> Cell {
+        Cell(self.lap_start(position))
     }
 
     #[inline]
-    pub(super) fn is(self, cell: Cell, position: u64, stage: Stage) -> bool {
-        (cell.0 ^ self.cell(position, 0, stage).0) < self.one_stage
+    pub(super) fn is_sealed(self, cell: Cell) -> bool {
+        cell.0 & (7 * self.one_stage) == 0
     }
 
     #[inline]
-    pub(super) fn is_open(self, cell: Cell, position: u64) -> bool {
+    pub(super) fn is_blank(self, cell: Cell, position: u64) -> bool {
         cell.0 < self.lap_start(position)
     }
 
@@ -100,8 +107,17 @@ impl Laps {
         self.index(cell.0)
     }
 
-    /// How far `cell`, found published at `position`, proves that the line has come.
-    pub(super) fn last_published(self, cell: Cell, position: u64) -> u64 {
-        position.max(self.lap_start(cell.0) - self.one_lap() + self.index(position) as u64)
+    /// How many positions `cell` publishes. Zero if it is sealed.
+    #[inline]
+    pub(super) fn span(self, cell: Cell) -> usize {
+        let stage = (cell.0 >> self.one_stage.trailing_zeros()) & 7;
+        (1 << stage) >> 1
+    }
+
+    /// The position that follows those which `cell` publishes. The cell was read at `position`, and
+    /// may be from a later lap.
+    #[inline]
+    pub(super) fn after_span(self, cell: Cell, position: u64) -> u64 {
+        self.ahead(self.lap_start(cell.0) + self.index(position) as u64, self.span(cell) as u64)
     }
 }

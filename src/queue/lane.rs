@@ -1,7 +1,7 @@
 //! The receiver's end of one lane: the ring, with the backlog ahead of it.
 
 use super::backlog::Backlog;
-use super::entry::Entry;
+use super::entry::{Entry, Terms};
 use super::ring::Consumer;
 use super::rounds::Rounds;
 use super::shared::Room;
@@ -18,6 +18,8 @@ pub(super) struct Lane<T> {
     /// How many items have expired while the one that is next now has been next.
     overtakes: usize,
     room: Arc<Room>,
+    /// Whether items have left that [`Lane::finish_batch`] has yet to announce.
+    has_unannounced_room: bool,
 }
 
 impl<T> Lane<T> {
@@ -30,7 +32,7 @@ impl<T> Lane<T> {
         let flows = room.flows.as_ref();
         let rounds = flows.map(|flows| Rounds::new(flows.count(), flows.cap())).transpose()?;
         let backlog = Backlog::new(name, ring.capacity(), flows.map_or(1, |flows| flows.count()))?;
-        Ok(Self { ring, backlog, rounds, overtakes: 0, room })
+        Ok(Self { ring, backlog, rounds, overtakes: 0, room, has_unannounced_room: false })
     }
 
     #[inline]
@@ -48,6 +50,21 @@ impl<T> Lane<T> {
         self.backlog.front(flow).map(access)
     }
 
+    /// Shows `accept` the terms of the items that leave next, and tells how many it accepts in a row.
+    /// It shows none where items can leave in another order than they came in.
+    #[inline]
+    pub(super) fn count_while(
+        &mut self,
+        most: usize,
+        mut accept: impl FnMut(Terms) -> bool,
+    ) -> usize {
+        if self.uses_backlog() {
+            0
+        } else {
+            self.ring.count_while(most, |entry| accept(entry.terms))
+        }
+    }
+
     /// Takes the next item, for which `paid` permits have been taken.
     #[inline(always)]
     pub(super) fn pop(&mut self, paid: u64) -> Option<T> {
@@ -56,6 +73,28 @@ impl<T> Lane<T> {
         }
         let entry = self.ring.take()?;
         Some(self.release(entry))
+    }
+
+    /// [`Lane::pop`] for a caller that will call [`Lane::finish_batch`]. It can save a fence.
+    #[inline(always)]
+    pub(super) fn pop_in_batch(&mut self, paid: u64) -> Option<T> {
+        if self.uses_backlog() {
+            return self.pop_from_backlog(paid);
+        }
+        let entry = self.ring.take()?;
+        if !self.room.seems_unwatched() {
+            return Some(self.release(entry));
+        }
+        self.ring.free_one();
+        self.has_unannounced_room = true;
+        Some(entry.item)
+    }
+
+    #[inline]
+    pub(super) fn finish_batch(&mut self) {
+        if core::mem::take(&mut self.has_unannounced_room) {
+            self.room.finish_batch();
+        }
     }
 
     #[inline]
@@ -89,9 +128,14 @@ impl<T> Lane<T> {
         self.backlog.soonest_deadline()
     }
 
-    /// Refuses all later items, unless one is waiting.
+    /// Refuses all later items, unless one is waiting or a batch is in mid-send.
     pub(super) fn seal(&mut self) -> bool {
         self.backlog.is_empty() && self.ring.seal()
+    }
+
+    /// Lets a seal succeed though a batch is in mid-send. Its sender then drops its items.
+    pub(super) fn give_up_on_batches(&mut self) {
+        self.ring.give_up_on_runs();
     }
 
     pub(super) fn len(&self) -> usize {

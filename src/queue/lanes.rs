@@ -5,7 +5,7 @@ use core::iter;
 use super::error::TryRecvError;
 use super::lane::Lane;
 use super::shared::Shared;
-use crate::sync::Arc;
+use crate::sync::{Arc, yield_now};
 
 /// Dropping it closes the queue, and drops the items left.
 pub(super) struct Lanes<T> {
@@ -24,24 +24,29 @@ impl<T> Lanes<T> {
         urgent.unwrap_or(&mut self.plain)
     }
 
-    /// Succeeds if an item is waiting. If none is and the queue is closed, none can come any more.
+    /// Succeeds if an item is waiting. After `Closed`, none can come any more.
     #[inline(always)]
     pub(super) fn find_item(&mut self) -> Result<(), TryRecvError<T>> {
         if self.plain.has_item() || self.has_urgent_item() {
             Ok(())
         } else if !self.shared.is_closed() {
             Err(TryRecvError::Empty)
-        } else if self.seal() {
-            Err(TryRecvError::Closed)
         } else {
-            // Only an item that has just arrived stops a seal.
-            Ok(())
+            self.seal()
         }
     }
 
+    /// [`Lanes::find_item`] for a queue that is closed, and was empty a moment ago.
     #[cold]
-    fn seal(&mut self) -> bool {
-        self.iter_mut().all(Lane::seal)
+    fn seal(&mut self) -> Result<(), TryRecvError<T>> {
+        if self.iter_mut().all(Lane::seal) {
+            Err(TryRecvError::Closed)
+        } else if self.iter_mut().any(Lane::has_item) {
+            Ok(())
+        } else {
+            // A batch is in mid-send. Its sender wakes the receiver when it is done.
+            Err(TryRecvError::Empty)
+        }
     }
 
     #[inline]
@@ -51,8 +56,15 @@ impl<T> Lanes<T> {
 
     pub(super) fn drain(&mut self) -> impl Iterator<Item = T> {
         iter::from_fn(|| {
-            self.find_item().ok()?;
-            self.next().pop(0)
+            loop {
+                // Read first, so that an `Empty` below can only mean a batch in mid-send.
+                let was_closed = self.shared.is_closed();
+                match self.find_item() {
+                    Ok(()) => return self.next().pop(0),
+                    Err(TryRecvError::Empty) if was_closed => yield_now(),
+                    Err(_) => return None,
+                }
+            }
         })
     }
 
@@ -96,6 +108,7 @@ impl<T> Drop for Lanes<T> {
         }
 
         self.shared.close();
+        self.iter_mut().for_each(Lane::give_up_on_batches);
         Rest(self).0.drain().for_each(drop);
     }
 }

@@ -34,8 +34,10 @@ mod flows;
 mod lane;
 mod lanes;
 mod receiver;
+mod recv_batch;
 mod ring;
 mod rounds;
+mod send_batch;
 mod sender;
 mod shared;
 #[cfg(feature = "tokio")]

@@ -1,7 +1,7 @@
 use core::fmt;
 use core::time::Duration;
 
-use super::error::{RecvError, TryRecvError};
+use super::error::TryRecvError;
 use super::lane::Lane;
 use super::lanes::Lanes;
 use crate::limit::{Limit, Schedule};
@@ -12,9 +12,9 @@ use crate::time::Timestamp;
 /// Dropping it closes the queue and drops the items left; [`drain`](Receiver::drain) gets them first.
 pub struct Receiver<T, L, R = fn(&mut T, Timestamp) -> Review> {
     pub(super) lanes: Lanes<T>,
-    limit: L,
-    schedule: Schedule<false>,
-    review: Option<R>,
+    pub(super) limit: L,
+    pub(super) schedule: Schedule<false>,
+    pub(super) review: Option<R>,
     /// What wakes the receiver's task, until it is dropped: a listener, and perhaps a timer.
     #[cfg(feature = "tokio")]
     pub(super) alarm: Option<Alarm>,
@@ -121,6 +121,15 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// If there is no item or too few permits; or to hand back an item that will never leave.
     #[inline]
     pub fn try_recv_at(&mut self, now: Timestamp) -> Result<T, TryRecvError<T>> {
+        self.take_next::<false>(now)
+    }
+
+    /// With `IN_BATCH`, the caller must call [`Lane::finish_batch`] on each lane afterwards.
+    #[inline(always)]
+    pub(super) fn take_next<const IN_BATCH: bool>(
+        &mut self,
+        now: Timestamp,
+    ) -> Result<T, TryRecvError<T>> {
         self.lanes.find_item()?;
         let has_deadlines = self.lanes.shared.has_deadlines();
         let lane = self.lanes.next();
@@ -141,6 +150,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
         };
         // The permits come before the pop, so that neither a permit nor an item is lost.
         match self.schedule.take(&self.limit, cost, now) {
+            Ok(()) if IN_BATCH => lane.pop_in_batch(cost).ok_or(TryRecvError::Empty),
             Ok(()) => lane.pop(cost).ok_or(TryRecvError::Empty),
             Err(denied) if denied.retry_after().is_some() => {
                 // Expired items give way only to an item that can leave.
@@ -155,38 +165,6 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
                 .pop(0)
                 .map_or(TryRecvError::Empty, |item| TryRecvError::Rejected(item, denied))),
         }
-    }
-
-    /// The items that may leave now, with one clock read, up to the queue's capacity.
-    ///
-    /// Each item and its permits are taken as the iterator gets to it, so stopping early loses
-    /// nothing. An `Err` hands back an expired, rejected or withdrawn item.
-    ///
-    /// ```
-    /// use penstock::{ManualClock, Quota, TokenBucket, queue};
-    ///
-    /// let limit = TokenBucket::new(Quota::per_second(3)).with_clock(ManualClock::new());
-    /// let (sender, mut receiver) = queue::bounded(8, limit);
-    /// (1..=5).try_for_each(|item| sender.try_send(item))?;
-    /// assert_eq!(receiver.try_recv_batch().collect::<Result<Vec<_>, _>>()?, [1, 2, 3]);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    #[inline]
-    pub fn try_recv_batch(&mut self) -> impl Iterator<Item = Result<T, RecvError<T>>> {
-        self.try_recv_batch_at(self.limit.now())
-    }
-
-    /// [`try_recv_batch`](Receiver::try_recv_batch) at `now`.
-    #[inline]
-    pub fn try_recv_batch_at(
-        &mut self,
-        now: Timestamp,
-    ) -> impl Iterator<Item = Result<T, RecvError<T>>> {
-        (0..self.capacity()).map_while(move |_| match self.try_recv_at(now) {
-            Ok(item) => Some(Ok(item)),
-            Err(TryRecvError::Closed) => None,
-            Err(error) => error.into_final().map(Err),
-        })
     }
 }
 
@@ -239,7 +217,9 @@ impl<T, L, R> Receiver<T, L, R> {
 
     /// Takes the items in the queue without permits, urgent ones first, expired or not.
     ///
-    /// After [`close`](Receiver::close) this gets every item whose send succeeded.
+    /// After [`close`](Receiver::close) this gets every item whose send succeeded. To do
+    /// so it waits for a [`try_send_batch`](super::Sender::try_send_batch) that has already taken
+    /// items from its iterator, so that iterator must not call it.
     ///
     /// ```
     /// use penstock::{Quota, TokenBucket, queue};

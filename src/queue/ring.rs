@@ -2,25 +2,39 @@
 //!
 //! Values sit in slots, and cells pass the slots' indices around. The cell at each position lends
 //! one producer the slot that it named a lap ago. That producer fills the slot, and only then takes
-//! a place in line: one CAS on the first cell that is still open, which need not be the one that lent
+//! a place in line: one CAS on the cell at the tail, which need not be the one that lent
 //! the slot. So a producer that is suspended halfway holds one slot, and no place in line.
 //!
 //! ```text
-//!   end - capacity      head          first open cell    loans.next         end
+//!   end - capacity      head              tail         loans.next         end
 //!         | read, withheld | published      | lent           | free           | spare
 //! ```
 //!
 //! To take a value the consumer writes neither cell nor slot, but only `end`, so it need not own the
 //! ring's cache lines. The spare places keep producers off the lines that it is reading.
+//!
+//! A producer with many values borrows a run of slots with one CAS: see [`run`]. If the tail is then
+//! at the position that lent them, the cells from there on name the right slots already. So one cell
+//! can publish a *span* of positions, and the other cells of the span are not written in that lap.
+//!
+//! A blank cell is therefore either past the line or inside a span, and the tail is not simply the
+//! first blank cell. A producer finds it by going back to a cell that is written, and then forward
+//! from span to span. The cell that follows a span is always written before the line moves past it,
+//! so a CAS on it succeeds only while it is the tail.
 
 #![allow(unsafe_code)]
+
+mod run;
+mod unused;
 
 use alloc::boxed::Box;
 use core::mem::MaybeUninit;
 
 use crossbeam_utils::CachePadded;
 
-use super::cell::{Cell, Laps, Stage};
+use self::run::OpenRuns;
+use self::unused::UnusedSlots;
+use super::cell::{Cell, Laps};
 use crate::config_error::ConfigError;
 use crate::memory::try_boxed_slice;
 use crate::sync::{Arc, AtomicU64, Backoff, Ordering, UnsafeCell};
@@ -52,12 +66,17 @@ struct Loans {
     next: AtomicU64,
     /// A copy of `end`, never ahead of it, so that the consumer's word is read only when it runs out.
     known_end: AtomicU64,
+    /// The consumer writes this only while it is sealing the ring.
+    open_runs: OpenRuns,
+    unused: UnusedSlots,
 }
 
-/// An empty slot, and the position that lent it.
+/// What a producer has borrowed.
 struct Loan {
+    /// The position that lent the first slot. The tail is near it.
     position: u64,
-    slot: usize,
+    /// How many slots were lent: at least one.
+    len: usize,
     /// See [`LITTLE_ROOM`].
     has_little_room: bool,
 }
@@ -78,14 +97,41 @@ pub(super) struct Producer<T>(Arc<Ring<T>>);
 /// The ring drops no value: take them all, until [`Consumer::seal`] succeeds.
 pub(super) struct Consumer<T> {
     ring: Arc<Ring<T>>,
-    /// The position that is read next.
-    head: u64,
-    /// The slot that the cell at `head` names, once that has been seen published.
-    head_slot: Option<usize>,
+    head: Cursor,
     /// The values that have been taken, and whose room has not been freed.
     withheld: usize,
     /// The ring's `end`, which only the consumer writes.
     end: u64,
+    /// See [`Consumer::give_up_on_runs`].
+    waits_for_runs: bool,
+}
+
+/// A place in line, from which the consumer reads on.
+#[derive(Clone, Copy)]
+struct Cursor {
+    /// The position that is read next.
+    position: u64,
+    /// How many positions from that one on are known to be published. If none is, a span ends here.
+    published: usize,
+}
+
+impl Cursor {
+    /// The slot of the value at this position, if that is published.
+    #[inline(always)]
+    fn slot<T>(&mut self, ring: &Ring<T>) -> Option<usize> {
+        // No cell from the head on can be of a later lap, since its room has not been freed.
+        let cell = ring.read(self.position);
+        if self.published == 0 && !ring.laps.is_blank(cell, self.position) {
+            self.published = ring.laps.span(cell);
+        }
+        (self.published > 0).then(|| ring.laps.slot(cell))
+    }
+
+    /// Moves past a position that [`Cursor::slot`] has found published.
+    #[inline(always)]
+    fn advance(&mut self, laps: Laps) {
+        *self = Self { position: laps.next(self.position), published: self.published - 1 };
+    }
 }
 
 /// `name` is the setting that `capacity` comes from.
@@ -96,14 +142,20 @@ pub(super) fn new<T>(
     let len = capacity + (capacity / 2).min(LITTLE_ROOM);
     let laps = Laps::new(len);
     let place = |index| Place {
-        cell: AtomicU64::new(laps.cell(index as u64, index, Stage::Published).0),
+        cell: AtomicU64::new(laps.published(index as u64, index, 1).0),
         slot: UnsafeCell::new(MaybeUninit::uninit()),
     };
     let places = try_boxed_slice(name, len, place).map_err(|error| error.for_size(capacity))?;
     let (head, end) = (laps.first(), laps.ahead(laps.first(), capacity as u64));
-    let loans = Loans { next: AtomicU64::new(head), known_end: AtomicU64::new(end) }.into();
+    let loans = CachePadded::new(Loans {
+        next: AtomicU64::new(head),
+        known_end: AtomicU64::new(end),
+        open_runs: OpenRuns::new(),
+        unused: UnusedSlots::new(name, len).map_err(|error| error.for_size(capacity))?,
+    });
     let ring = Arc::new(Ring { loans, end: AtomicU64::new(end).into(), places, capacity, laps });
-    Ok((Producer(ring.clone()), Consumer { ring, head, head_slot: None, withheld: 0, end }))
+    let (producer, head) = (Producer(ring.clone()), Cursor { position: head, published: 0 });
+    Ok((producer, Consumer { ring, head, withheld: 0, end, waits_for_runs: true }))
 }
 
 impl<T> Ring<T> {
@@ -119,13 +171,8 @@ impl<T> Ring<T> {
         Cell(self.word(position).load(Ordering::Acquire))
     }
 
-    #[inline]
-    fn is_published(&self, position: u64) -> bool {
-        self.read(position) >= self.laps.cell(position, 0, Stage::Published)
-    }
-
     /// # Safety
-    /// The caller must own the slot: as its borrower, or as the consumer while it is at the head.
+    /// The caller must own the slot: as its borrower, or as the consumer once it is published.
     #[inline]
     unsafe fn with_slot<R>(
         &self,
@@ -136,37 +183,52 @@ impl<T> Ring<T> {
         self.places[index].slot.with_mut(|slot| access(unsafe { &mut *slot }))
     }
 
-    /// If `position` is before the end, tells whether a new look at that found little room.
+    /// The end of the room, and whether that took a new look. The producers' copy of it will do if
+    /// it is past `last`.
     #[inline]
-    fn find_room(&self, position: u64) -> Result<bool, Refusal> {
+    fn find_end(&self, last: u64) -> (u64, bool) {
         // Acquire, with the Release here and in `free_one`: the consumer has read the cell and
         // emptied its slot before a producer writes either.
-        if position < self.loans.known_end.load(Ordering::Acquire) {
-            return Ok(false);
+        let known_end = self.loans.known_end.load(Ordering::Acquire);
+        if last < known_end {
+            return (known_end, false);
         }
         let end = self.end.load(Ordering::Acquire);
-        if position >= end {
-            return Err(Refusal::Full);
+        if end != known_end {
+            // A racing producer may put an older end back, which only costs another look.
+            self.loans.known_end.store(end, Ordering::Release);
         }
-        // A racing producer may put an older end back, which only costs another look.
-        self.loans.known_end.store(end, Ordering::Release);
-        Ok(self.capacity >= 4 * LITTLE_ROOM && end < self.laps.ahead(position, LITTLE_ROOM as u64))
+        (end, true)
     }
 
-    #[inline]
-    fn borrow_slot(&self) -> Result<Loan, Refusal> {
-        let mut backoff = Backoff::new();
+    /// Borrows as many empty slots as there is room for, and writes their indices to the start of
+    /// `slots`. That must hold at least one, and no more than the capacity.
+    #[inline(always)]
+    fn borrow(&self, slots: &mut [u32]) -> Result<Loan, Refusal> {
+        let (laps, mut backoff) = (self.laps, Backoff::new());
         loop {
             // Acquire, with the Release below: a new count beside an old end would make a ring
             // look full that never was.
             let position = self.loans.next.load(Ordering::Acquire);
-            let has_little_room = self.find_room(position)?;
-            let cell = self.read(position);
-            if self.laps.is(cell, position, Stage::Sealed) {
-                return Err(Refusal::Sealed);
+            let more = slots.len() as u64 - 1;
+            let last = if more == 0 { position } else { laps.ahead(position, more) };
+            let (end, has_looked) = self.find_end(last);
+            if position >= end {
+                let slot = self.loans.unused.take().ok_or(Refusal::Full)?;
+                slots[0] = slot;
+                return Ok(Loan { position, len: 1, has_little_room: false });
             }
-            let next = self.laps.next(position);
-            // A cell that is no longer open has been lent, so the CAS fails and shows as much.
+            // The cells are read before the CAS, since other producers may overwrite them after it.
+            let (mut next, mut len) = (position, 0);
+            while len < slots.len() && next < end {
+                let cell = self.read(next);
+                if laps.is_sealed(cell) {
+                    return Err(Refusal::Sealed);
+                }
+                slots[len] = laps.slot(cell) as u32;
+                (next, len) = (laps.next(next), len + 1);
+            }
+            // A cell that has been written since has been lent, so the CAS fails and shows as much.
             let lent = self.loans.next.compare_exchange(
                 position,
                 next,
@@ -174,35 +236,56 @@ impl<T> Ring<T> {
                 Ordering::Relaxed,
             );
             if lent.is_ok() {
-                return Ok(Loan { position, slot: self.laps.slot(cell), has_little_room });
+                let has_little_room = has_looked
+                    && self.capacity >= 4 * LITTLE_ROOM
+                    && end < laps.ahead(next, LITTLE_ROOM as u64 - 1);
+                return Ok(Loan { position, len, has_little_room });
             }
             backoff.pause();
         }
     }
 
-    /// Puts a filled slot in the first open cell, which lies near `position`. `false` if sealed.
-    ///
-    /// Fewer slots are published than lent, so that cell has made its loan and can be overwritten.
+    /// Goes back from `position` to a cell that is written, and tells where its span ends. That is
+    /// the tail, or it once was. For a sealed cell, it is that cell's own position.
     #[inline]
-    fn publish(&self, mut position: u64, slot: usize) -> bool {
-        while !self.is_published(self.laps.previous(position)) {
-            position = self.laps.previous(position);
-        }
+    fn rewind(&self, mut position: u64) -> u64 {
         loop {
+            position = self.laps.previous(position);
             let cell = self.read(position);
-            if self.laps.is(cell, position, Stage::Sealed) {
-                return false;
+            if !self.laps.is_blank(cell, position) {
+                return self.laps.after_span(cell, position);
             }
-            if !self.laps.is_open(cell, position) {
-                position = self.laps.next(self.laps.last_published(cell, position));
+        }
+    }
+
+    /// Puts a filled slot in the cell at the tail, and tells how many positions that publishes and
+    /// where they end. `None` if sealed. `tail` must be the tail, or have been it once.
+    ///
+    /// `span_at` is given the tail, and answers with the span to publish there. Fewer slots are
+    /// published than lent, so the tail's cell has made its loan and can be overwritten.
+    #[inline(always)]
+    fn publish(
+        &self,
+        mut tail: u64,
+        slot: usize,
+        span_at: impl Fn(u64) -> usize,
+    ) -> Option<(usize, u64)> {
+        loop {
+            let cell = self.read(tail);
+            if self.laps.is_sealed(cell) {
+                return None;
+            }
+            if !self.laps.is_blank(cell, tail) {
+                tail = self.laps.after_span(cell, tail);
                 continue;
             }
-            let published = self.laps.cell(position, slot, Stage::Published).0;
+            let span = span_at(tail);
+            let published = self.laps.published(tail, slot, span).0;
             // It releases: see `read`. And it is SeqCst, which spares the wake-up of the consumer a fence.
-            let word = self.word(position);
+            let word = self.word(tail);
             if word.compare_exchange(cell.0, published, Ordering::SeqCst, Ordering::Relaxed).is_ok()
             {
-                return true;
+                return Some((span, self.laps.ahead(tail, span as u64)));
             }
         }
     }
@@ -212,13 +295,15 @@ impl<T> Producer<T> {
     #[inline]
     pub(super) fn push(&self, value: T) -> Result<(), (T, Refusal)> {
         let ring = &*self.0;
-        let Loan { position, slot, has_little_room } = match ring.borrow_slot() {
+        let mut slots = [0];
+        let Loan { position, has_little_room, .. } = match ring.borrow(&mut slots) {
             Ok(loan) => loan,
             Err(refusal) => return Err((value, refusal)),
         };
+        let slot = slots[0] as usize;
         // SAFETY: the slot is lent to this call alone.
         unsafe { ring.with_slot(slot, |empty| _ = empty.write(value)) };
-        if ring.publish(position, slot) {
+        if ring.publish(ring.rewind(position), slot, |_| 1).is_some() {
             if has_little_room {
                 Backoff::new().pause();
             }
@@ -233,10 +318,11 @@ impl<T> Producer<T> {
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         let Ring { loans, end, .. } = &*self.0;
-        // Acquire: see `Ring::borrow_slot`. The ends only decide a refusal.
+        // Acquire: see `Ring::borrow`. The ends only decide a refusal.
         let position = loans.next.load(Ordering::Acquire);
         position >= loans.known_end.load(Ordering::Acquire)
             && position >= end.load(Ordering::Relaxed)
+            && loans.unused.len() == 0
     }
 
     pub(super) fn capacity(&self) -> usize {
@@ -252,31 +338,38 @@ impl<T> Clone for Producer<T> {
 
 impl<T> Consumer<T> {
     #[inline]
-    fn head_slot(&mut self) -> Option<usize> {
-        if self.head_slot.is_none() {
-            let (cell, laps) = (self.ring.read(self.head), self.ring.laps);
-            self.head_slot = laps.is(cell, self.head, Stage::Published).then(|| laps.slot(cell));
-        }
-        self.head_slot
-    }
-
-    #[inline]
     pub(super) fn has_value(&mut self) -> bool {
-        self.head_slot().is_some()
+        self.head.published > 0 || self.head.slot(&self.ring).is_some()
     }
 
     #[inline]
     pub(super) fn peek<R>(&mut self, access: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let slot = self.head_slot()?;
+        let slot = self.head.slot(&self.ring)?;
         // SAFETY: the slot is published, so it holds a value, and this is the only consumer.
         Some(unsafe { self.ring.with_slot(slot, |value| access(value.assume_init_mut())) })
+    }
+
+    /// Shows `accept` the values in line, from the first, and tells how many it accepts in a row.
+    #[inline]
+    pub(super) fn count_while(&mut self, most: usize, mut accept: impl FnMut(&T) -> bool) -> usize {
+        let (ring, mut cursor) = (&*self.ring, self.head);
+        for accepted in 0..most {
+            let Some(slot) = cursor.slot(ring) else { return accepted };
+            // SAFETY: the slot is published and not yet taken, so it holds a value, and this is the
+            // only consumer.
+            if !unsafe { ring.with_slot(slot, |value| accept(value.assume_init_ref())) } {
+                return accepted;
+            }
+            cursor.advance(ring.laps);
+        }
+        most
     }
 
     /// Takes the first value. Its room stays withheld until [`Consumer::free_one`].
     #[inline(always)]
     pub(super) fn take(&mut self) -> Option<T> {
-        let slot = self.head_slot()?;
-        (self.head, self.head_slot) = (self.ring.laps.next(self.head), None);
+        let slot = self.head.slot(&self.ring)?;
+        self.head.advance(self.ring.laps);
         self.withheld += 1;
         // SAFETY: as in `peek`. The head has moved on, so the value is read once.
         Some(unsafe { self.ring.with_slot(slot, |value| value.assume_init_read()) })
@@ -287,31 +380,45 @@ impl<T> Consumer<T> {
     pub(super) fn free_one(&mut self) {
         self.withheld = self.withheld.checked_sub(1).expect("only an emptied slot is lent again");
         self.end = self.ring.laps.next(self.end);
-        // Release: see `Ring::find_room`.
+        // Release: see `Ring::find_end`.
         self.ring.end.store(self.end, Ordering::Release);
     }
 
-    /// Ends the line, so that producers in mid-push get their values back. `false` if not empty.
+    /// Ends the line, so that producers in mid-push get their values back.
+    ///
+    /// `false` if the ring is not empty, or if a run is open: its values have nowhere to go back to.
     pub(super) fn seal(&mut self) -> bool {
-        let (cell, laps) = (self.ring.read(self.head), self.ring.laps);
-        if !laps.is_open(cell, self.head) {
-            return laps.is(cell, self.head, Stage::Sealed);
+        if !self.ring.loans.open_runs.forbid_more() && self.waits_for_runs {
+            return false;
         }
-        let sealed = laps.cell(self.head, 0, Stage::Sealed);
+        let (Cursor { position, published }, laps) = (self.head, self.ring.laps);
+        let cell = self.ring.read(position);
+        if published > 0 || !laps.is_blank(cell, position) {
+            return laps.is_sealed(cell);
+        }
+        let sealed = laps.sealed(position);
         // Relaxed: a seal hands nothing over.
-        let word = self.ring.word(self.head);
+        let word = self.ring.word(position);
         word.compare_exchange(cell.0, sealed.0, Ordering::Relaxed, Ordering::Relaxed).is_ok()
+    }
+
+    /// Lets a seal succeed though runs are open, for a consumer that would only drop their values.
+    pub(super) fn give_up_on_runs(&mut self) {
+        self.waits_for_runs = false;
     }
 
     /// The slots that are lent, filled or withheld.
     pub(super) fn occupied(&self) -> usize {
         // A producer that meets the seal takes its value back, and never returns the slot.
-        if self.ring.laps.is(self.ring.read(self.head), self.head, Stage::Sealed) {
+        if self.ring.laps.is_sealed(self.ring.read(self.head.position)) {
             return 0;
         }
         // Relaxed: a count for onlookers.
-        self.withheld
-            + self.ring.laps.distance(self.head, self.ring.loans.next.load(Ordering::Relaxed))
+        let lent = self
+            .ring
+            .laps
+            .distance(self.head.position, self.ring.loans.next.load(Ordering::Relaxed));
+        self.withheld + lent.saturating_sub(self.ring.loans.unused.len())
     }
 
     pub(super) fn capacity(&self) -> usize {

@@ -13,9 +13,9 @@ use crate::time::Timestamp;
 /// One sender's items of one flow leave in the order sent. All that a thread did before sending an
 /// item is visible to the thread that receives it.
 pub struct Sender<T> {
-    ring: Producer<Entry<T>>,
-    shared: Arc<Shared>,
-    urgent: bool,
+    pub(super) ring: Producer<Entry<T>>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) urgent: bool,
 }
 
 /// A [`Sender`] that gives its items a cost, a deadline or a flow.

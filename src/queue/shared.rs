@@ -27,9 +27,44 @@ pub(super) struct Shared {
 pub(super) struct Room {
     pub(super) in_ring: Waiters,
     pub(super) flows: Option<Flows>,
+    /// Set for good before any sender waits for room in the ring. Until then, a receiver that takes
+    /// a batch makes one fence for all of it, and not one for each item.
+    ///
+    /// Relaxed: the sender's fence in `Signal` follows its store, and the fence in
+    /// [`Room::finish_batch`] comes before the look that counts.
+    has_had_waiter: AtomicBool,
 }
 
 impl Room {
+    fn new(flows: Option<Flows>) -> Self {
+        Self { in_ring: Waiters::new(), flows, has_had_waiter: AtomicBool::new(false) }
+    }
+
+    /// Call it before waiting for room in the ring.
+    #[cfg(feature = "std")]
+    pub(super) fn expect_waiter(&self) {
+        if !self.has_had_waiter.load(Ordering::Relaxed) {
+            self.has_had_waiter.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether a batch may leave out [`Room::announce`]. It must then end in [`Room::finish_batch`].
+    #[inline(always)]
+    pub(super) fn seems_unwatched(&self) -> bool {
+        self.flows.is_none() && !self.has_had_waiter.load(Ordering::Relaxed)
+    }
+
+    /// Wakes the senders who began to wait just as items left unannounced. That happens at most once
+    /// in the life of a queue, so it need not take care to wake only a few.
+    #[inline]
+    pub(super) fn finish_batch(&self) {
+        // With the waiter's fence: either it sees the room, or this sees that it waits.
+        fence(Ordering::SeqCst);
+        if self.has_had_waiter.load(Ordering::Relaxed) {
+            self.wake_all();
+        }
+    }
+
     /// Tells senders that an item of `flow` has left, whose room in the ring is free already.
     #[inline(always)]
     pub(super) fn announce(&self, flow: usize) {
@@ -44,7 +79,7 @@ impl Room {
         }
     }
 
-    fn wake_all(&self) {
+    pub(super) fn wake_all(&self) {
         // Its fence serves the flows too.
         self.in_ring.signal.notify();
         self.flows.iter().for_each(Flows::wake_all);
@@ -63,7 +98,7 @@ impl Shared {
             on_item: Signal::new(),
             on_priority: Signal::new(),
             wakes_at: AtomicU64::new(0),
-            rooms: [flows, None].map(|flows| Arc::new(Room { in_ring: Waiters::new(), flows })),
+            rooms: [flows, None].map(|flows| Arc::new(Room::new(flows))),
         }
     }
 

@@ -52,7 +52,11 @@ impl<'a, T> Unsent<'a, T> {
             self.error = error.with_item(());
             self.item = Some(error.into_item());
         }
-        (self.item.is_none() || !is_full(self.error)).then_some(())
+        if self.item.is_some() && is_full(self.error) {
+            self.to.sender.room().expect_waiter();
+            return None;
+        }
+        Some(())
     }
 
     pub(super) fn outcome(self) -> Result<(), TrySendError<T>> {

@@ -1,0 +1,165 @@
+//! Receiving many items in one call, and paying for a run of them in one take.
+//!
+//! A limit cannot always take permits back, and permits that were kept for later would let more than
+//! a burst leave at once. So a run is paid for only when all of it is sure to leave: in
+//! [`Iterator::fold`], which cannot stop early. [`Iterator::next`] pays for one item.
+
+use core::time::Duration;
+
+use super::error::{RecvError, TryRecvError};
+use super::lane::Lane;
+use super::receiver::{Receiver, Review};
+use crate::limit::Limit;
+use crate::time::Timestamp;
+
+/// The most items that are paid for ahead of leaving.
+const LONGEST_RUN: usize = 64;
+/// A limit may treat a receiver that comes back soon after its permits were due as if it had come on
+/// time. None looks back further than this.
+const LONGEST_LATENESS: Duration = Duration::from_millis(50);
+
+impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
+    /// The items that may leave now, with one clock read, up to the queue's capacity.
+    ///
+    /// Stopping early loses no item and no permit. An `Err` hands back an expired, rejected or
+    /// withdrawn item.
+    ///
+    /// ```
+    /// use penstock::{ManualClock, Quota, TokenBucket, queue};
+    ///
+    /// let limit = TokenBucket::new(Quota::per_second(3)).with_clock(ManualClock::new());
+    /// let (sender, mut receiver) = queue::bounded(8, limit);
+    /// assert_eq!(sender.try_send_batch(&mut (1..6)), 5);
+    /// let mut wire = Vec::new();
+    /// receiver.try_recv_batch().flatten().for_each(|item| wire.push(item));
+    /// assert_eq!(wire, [1, 2, 3]);
+    /// ```
+    ///
+    /// # Paying for a run at once
+    /// `for_each`, `fold`, `count` and the other calls that cannot stop early are the fastest: they
+    /// pay for a run of up to 64 items before the first of them leaves. Those items then leave even
+    /// if a gate closes or a pause begins meanwhile. If your closure panics, the rest of the run
+    /// stays in the queue and must pay again.
+    ///
+    /// A `for` loop, `take` and `collect` pay for each item as they get to it. So does every batch of
+    /// a queue that has a review, deadlines, flows, an urgent lane or a [`PerCall`](crate::PerCall).
+    #[inline]
+    pub fn try_recv_batch(&mut self) -> impl Iterator<Item = Result<T, RecvError<T>>> {
+        self.try_recv_batch_at(self.limit.now())
+    }
+
+    /// [`try_recv_batch`](Receiver::try_recv_batch) at `now`.
+    #[inline]
+    pub fn try_recv_batch_at(
+        &mut self,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Result<T, RecvError<T>>> {
+        Batch { left: self.capacity(), receiver: self, now }
+    }
+}
+
+struct Batch<'a, T, L, R> {
+    receiver: &'a mut Receiver<T, L, R>,
+    now: Timestamp,
+    /// How many more items it may yield, so that it ends though senders keep up.
+    left: usize,
+}
+
+impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Iterator for Batch<'_, T, L, R> {
+    type Item = Result<T, RecvError<T>>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        match self.receiver.take_next::<true>(self.now) {
+            Ok(item) => Some(Ok(item)),
+            Err(TryRecvError::Closed) => None,
+            Err(error) => error.into_final().map(Err),
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, Some(self.left))
+    }
+
+    #[inline]
+    fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut folded: B, mut add: F) -> B {
+        loop {
+            // The first item of a run pays alone. A limit that grants on credit, as a `WarmUp`
+            // does, is in debt after that, and so does not grant the whole run as one call.
+            let is_run = self.may_begin_run();
+            let Some(first) = self.next() else { return folded };
+            let paid = if is_run && first.is_ok() { self.pay_for_run() } else { 0 };
+            folded = add(folded, first);
+            for _ in 0..paid {
+                let Some(item) = self.next_paid() else { return folded };
+                folded = add(folded, Ok(item));
+            }
+        }
+    }
+}
+
+impl<T, L, R> Drop for Batch<'_, T, L, R> {
+    #[inline]
+    fn drop(&mut self) {
+        self.receiver.lanes.iter_mut().for_each(Lane::finish_batch);
+    }
+}
+
+impl<T, L: Limit, R> Batch<'_, T, L, R> {
+    /// Whether the next item costs something, has another behind it, and nothing but the limit has a
+    /// say in when they leave.
+    #[inline]
+    fn may_begin_run(&mut self) -> bool {
+        let Receiver { lanes, limit, review, .. } = &mut *self.receiver;
+        review.is_none()
+            && lanes.urgent.is_none()
+            && !lanes.shared.has_deadlines()
+            && lanes.plain.count_while(2, |terms| terms.cost > 0) == 2
+            && is_free_to_call(limit)
+    }
+
+    /// Takes the permits of as many of the next items as the limit has, and tells how many items.
+    #[inline]
+    fn pay_for_run(&mut self) -> usize {
+        let Receiver { lanes, limit, schedule, .. } = &mut *self.receiver;
+        // A take can count from when the receiver was due, so the permits must have been there by then.
+        let was_late = self.now.saturating_duration_since(schedule.due) <= LONGEST_LATENESS;
+        let earliest = if was_late { schedule.due.min(self.now) } else { schedule.stamp(self.now) };
+        let (available, mut total) = (limit.available_at(earliest), 0);
+        let len = lanes.plain.count_while(self.left.min(LONGEST_RUN - 1), |terms| {
+            // An item can be seen before its sender has told of its deadline.
+            let fits = terms.deadline().is_none() && terms.cost <= available - total;
+            total += if fits { terms.cost } else { 0 };
+            fits
+        });
+        // A refusal means that another caller took the permits first. It tells when the whole run
+        // would be due and not when the next item is, so the schedule must not remember it.
+        let mut after = *schedule;
+        if len == 0 || after.take(limit, total, self.now).is_err() {
+            return 0;
+        }
+        *schedule = after;
+        len
+    }
+
+    /// The next item of a run that is paid for.
+    #[inline]
+    fn next_paid(&mut self) -> Option<T> {
+        let Receiver { lanes, limit, schedule, .. } = &mut *self.receiver;
+        // This is free for most limits. It is for a user's own limit that counts calls and that
+        // `is_free_to_call` has missed, which then forfeits permits rather than lets too much out.
+        schedule.take(limit, 0, self.now).ok()?;
+        self.left -= 1;
+        lanes.plain.pop_in_batch(0)
+    }
+}
+
+/// Whether `limit` counts permits alone, so that one take of a sum is the same as a take of each part.
+///
+/// Such a limit always grants zero permits. One with a [`PerCall`](crate::PerCall) anywhere in it
+/// turns zero into one, and no limiter grants one permit past the horizon.
+#[inline]
+fn is_free_to_call(limit: &impl Limit) -> bool {
+    limit.check_at(0, Timestamp::from_nanos(u64::MAX)).is_ok()
+}
