@@ -6,11 +6,18 @@
 mod common;
 mod flood;
 mod herd;
+#[path = "../ratios/on_quanta.rs"]
+mod on_quanta;
 mod overload;
 mod pace;
 mod seldom;
 mod tail;
 mod wake;
+
+/// For the crate's own files that `on_quanta` compiles.
+mod sync {
+    pub use std::sync::atomic::{AtomicU64, Ordering, fence};
+}
 
 /// Prints a table, from a run that is shorter by the given factor.
 type Report = fn(u64);
@@ -18,7 +25,7 @@ type Report = fn(u64);
 fn main() {
     penstock::SystemClock::init();
     common::name_the_cpu();
-    // As in criterion, `--test` asks for a smoke test, and a bare word picks what runs.
+    // As in criterion, `--test` asks for a smoke test, and a bare word picks the tables.
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let shrink = if has("--bench") && !has("--test") { 1 } else { 100 };
@@ -37,6 +44,12 @@ fn main() {
             report(shrink);
         }
     }
+}
+
+/// A second bare word picks the rows of `seldom`, `tail` and `overload`, as in `-- overload Local`.
+fn is_wanted(row: &str) -> bool {
+    let mut words = std::env::args().skip(1).filter(|argument| !argument.starts_with('-'));
+    words.nth(1).is_none_or(|word| row.contains(&word))
 }
 
 /// The median, the 99th and the 99.9th percentile.

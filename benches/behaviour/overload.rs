@@ -8,6 +8,7 @@ use governor::RateLimiter;
 use penstock::{Limit, Quota, Sharded, TokenBucket};
 
 use crate::common::{cores, for_governor, race};
+use crate::is_wanted;
 
 const ROUNDS: usize = 15;
 
@@ -17,17 +18,24 @@ pub fn report(shrink: u64) {
     );
     println!("| --- | ---: | ---: | ---: | ---: | ---: |");
     let length = Duration::from_millis(40 / shrink);
-    for rate in [4_000_000, 1_000_000] {
+    for (rate, burst) in [(5_000_000, 10_000), (1_000_000, 4_000)] {
         // Large enough for leases, and small beside what a round refills.
         // A smoke test has less, so that an unoptimized build overloads it too.
-        let quota = Quota::per_second(rate / shrink).with_burst(4_000 / shrink);
+        let quota = Quota::per_second(rate / shrink).with_burst(burst / shrink);
         row("TokenBucket", quota, length, || {
             let bucket = CachePadded::new(TokenBucket::new(quota));
-            flood(length, || black_box(&bucket).try_acquire(1).is_ok())
+            flood(length, || || black_box(&bucket).try_acquire(1).is_ok())
         });
         row("Sharded", quota, length, || {
             let sharded = Sharded::per_core(quota);
-            flood(length, || black_box(&sharded).try_acquire(1).is_ok())
+            flood(length, || || black_box(&sharded).try_acquire(1).is_ok())
+        });
+        row("Local", quota, length, || {
+            let sharded = Sharded::per_core(quota);
+            flood(length, || {
+                let mut local = sharded.local();
+                move || black_box(&mut local).try_acquire(1).is_ok()
+            })
         });
     }
 }
@@ -40,6 +48,7 @@ struct Outcome {
 
 impl Outcome {
     fn nanos_a_call(&self) -> f64 {
+        assert!(self.granted > 0, "the limiter admitted nothing");
         assert!(self.granted < self.calls, "the limiter was not overloaded");
         self.elapsed.as_nanos() as f64 / self.calls as f64
     }
@@ -47,10 +56,13 @@ impl Outcome {
 
 /// Medians over rounds. Each is followed by one of governor on the same quota.
 fn row(name: &str, quota: Quota, length: Duration, run: impl Fn() -> Outcome) {
+    if !is_wanted(name) {
+        return;
+    }
     let rate = quota.permits();
     let mut rounds = [(); ROUNDS].map(|()| {
         let governor = CachePadded::new(RateLimiter::direct(for_governor(quota)));
-        let (ours, peers) = (run(), flood(length, || black_box(&governor).check().is_ok()));
+        let (ours, peers) = (run(), flood(length, || || black_box(&governor).check().is_ok()));
         let refilled = ours.elapsed.as_secs_f64() * rate as f64;
         let share = 100.0 * ours.granted as f64 / (refilled + quota.burst() as f64);
         let nanos = ours.nanos_a_call();
@@ -63,11 +75,12 @@ fn row(name: &str, quota: Quota, length: Duration, run: impl Fn() -> Outcome) {
     println!("| {name} | {rate} | {nanos:.1} | {ratio:.2}× | {demand:.1} | {share:.1}% |");
 }
 
-fn flood(length: Duration, admit: impl Fn() -> bool + Sync) -> Outcome {
+/// Each thread makes the call that `caller` gives it. The call tells whether it was admitted.
+fn flood<F: FnMut() -> bool>(length: Duration, caller: impl Fn() -> F + Sync) -> Outcome {
     const RUN: u64 = 4_096;
     let start = Instant::now();
     let counts = race(cores(), |_| {
-        let (mut calls, mut granted) = (0, 0);
+        let (mut admit, mut calls, mut granted) = (caller(), 0, 0);
         while calls == 0 || start.elapsed() < length {
             granted += (0..RUN).map(|_| u64::from(admit())).sum::<u64>();
             calls += RUN;

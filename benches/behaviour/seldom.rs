@@ -8,6 +8,8 @@ use governor::RateLimiter;
 use penstock::{Limit, Quota, TokenBucket};
 
 use crate::common::for_governor;
+use crate::is_wanted;
+use crate::on_quanta::OnQuanta;
 
 /// The contenders take turns, so that a drift in the machine's speed hits both alike.
 const ROUNDS: u64 = 4;
@@ -17,20 +19,34 @@ pub fn report(shrink: u64) {
     println!("| --- | --- | ---: | ---: | ---: |");
     let quota = Quota::per_second(1_000_000);
     let (governor, bucket) = (RateLimiter::direct(for_governor(quota)), TokenBucket::new(quota));
-    for (millis, calls) in [(30, 64), (300, 16)] {
+    let on_quanta = TokenBucket::new(quota).with_clock(OnQuanta);
+    for (millis, calls) in [(30, 64), (300, 12)] {
+        if !is_wanted(&format!("{millis} ms")) {
+            continue;
+        }
         let gap = Duration::from_micros(1_000 * millis / shrink);
         let calls = u64::div_ceil(calls, shrink);
-        let (mut peers, mut ours) = (Vec::new(), Vec::new());
+        let [mut peers, mut ours, mut through_quanta] = [const { Vec::new() }; 3];
         for _ in 0..ROUNDS {
-            peers.extend((0..calls).map(|_| after(gap, || black_box(&governor).check().is_ok())));
-            ours.extend((0..calls).map(|_| after(gap, || black_box(&bucket).try_acquire(1).is_ok())));
+            peers.extend(each_after(gap, calls, || black_box(&governor).check().is_ok()));
+            ours.extend(each_after(gap, calls, || black_box(&bucket).try_acquire(1).is_ok()));
+            let admit = || black_box(&on_quanta).try_acquire(1).is_ok();
+            through_quanta.extend(each_after(gap, calls, admit));
         }
-        let [peers, ours] = [peers, ours].map(median_and_p90);
-        for (name, [p50, p90]) in [("governor", peers), ("TokenBucket", ours)] {
+        let [peers, ours, through_quanta] = [peers, ours, through_quanta].map(median_and_p90);
+        for (name, [p50, p90]) in [
+            ("governor", peers),
+            ("TokenBucket", ours),
+            ("TokenBucket, counter read through quanta", through_quanta),
+        ] {
             let ratio = peers[0] as f64 / p50 as f64;
             println!("| {millis} ms | {name} | {p50} | {p90} | {ratio:.2}× |");
         }
     }
+}
+
+fn each_after(gap: Duration, calls: u64, admit: impl Fn() -> bool) -> impl Iterator<Item = u64> {
+    (0..calls).map(move |_| after(gap, &admit))
 }
 
 /// Sleeps for `gap`, and tells how many nanoseconds `admit` takes after that.

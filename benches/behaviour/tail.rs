@@ -10,7 +10,7 @@ use governor::RateLimiter;
 use penstock::{FixedWindow, Limit, Sharded, SlidingWindow, TokenBucket, Window};
 
 use crate::common::{GENEROUS, cores, for_governor, race};
-use crate::{percentiles, timed};
+use crate::{is_wanted, percentiles, timed};
 
 const ROUNDS: usize = 15;
 
@@ -47,6 +47,9 @@ fn acquiring(limit: &(impl Limit + Sync)) -> impl Fn() -> bool + Sync {
 
 /// Medians over rounds. Each is followed by one of the peer, so that drift hits both alike.
 fn row(name: &str, calls: usize, admit: impl Fn() -> bool + Sync, peer: impl Fn() -> bool + Sync) {
+    if !is_wanted(name) {
+        return;
+    }
     let mut rounds = [(); ROUNDS].map(|()| {
         let [p50, p99, p999] = round(name, calls, &admit).map(|nanos| nanos as f64);
         [p50, p99, p999, p999 / round("the peer", calls, &peer)[2] as f64]

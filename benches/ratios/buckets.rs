@@ -76,6 +76,43 @@ fn metering<'a>(meter: impl Fn() -> &'a Meter + Copy + Sync) -> impl Run {
     })
 }
 
+/// One thread goes round its clients, each with a limit of its own, as a game server does in a tick.
+pub fn many_states(suite: &mut Suite) {
+    const STATES: usize = 1_024;
+    fn in_turn<L: Sync>(limiters: &[L], admit: impl Fn(&L) -> bool + Copy + Sync) -> impl Run {
+        each_thread(1, Path::Admit, move || {
+            let mut turn = 0;
+            move || {
+                turn = (turn + 1) % STATES;
+                admit(&limiters[turn])
+            }
+        })
+    }
+
+    let quota = for_governor(GENEROUS);
+    let governors = Vec::from_iter((0..STATES).map(|_| RateLimiter::direct(quota)));
+    // The clock's thread stops when the limiters are dropped.
+    let clock =
+        QuantaUpkeepClock::from_interval(Duration::from_millis(1)).expect("a thread starts");
+    let cached = (0..STATES).map(|_| RateLimiter::direct_with_clock(quota, clock.clone()));
+    let cached = Vec::from_iter(cached);
+    let meter = &Meter::new(GENEROUS);
+    let metering = each_thread(1, Path::Admit, || {
+        let (mut states, mut turn, mut now) = ([MeterState::FULL; STATES], 0, Timestamp::now());
+        move || {
+            turn = (turn + 1) % STATES;
+            if turn == 0 {
+                now = Timestamp::now();
+            }
+            black_box(meter).try_acquire_at(&mut states[turn], 1, now).is_ok()
+        }
+    });
+    suite
+        .contest("1,024 states", 1, "governor", in_turn(&governors, |one| one.check().is_ok()))
+        .enter("governor, cached clock", in_turn(&cached, |one| one.check().is_ok()))
+        .enter("Meter, one clock read a round", metering);
+}
+
 pub fn refusing(suite: &mut Suite) {
     // Seven does not divide an hour, so no shortcut for round rates applies.
     let stingy = Quota::per_hour(7).with_burst(1);

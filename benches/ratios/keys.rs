@@ -15,6 +15,7 @@ const BATCH: usize = 64;
 
 pub fn keyed(suite: &mut Suite) {
     contenders::<u64, u64>(suite, "1,000 keys", (0..1_000).map(scatter).collect());
+    contenders::<u64, u64>(suite, "100,000 keys", (0..100_000).map(scatter).collect());
     contenders::<u64, u64>(suite, "1,000,000 keys", (0..1_000_000).map(scatter).collect());
     // Its tables take long to fill, so it runs only when it is named.
     if std::env::args().any(|argument| argument == "10,000,000") {
@@ -33,14 +34,15 @@ where
     keys.retain(|key| ours.try_acquire::<Q>(key.borrow(), 1).is_ok());
     let tiered = Tiered::<K>::new(&[Quota::per_second(1), DEEP], ours.capacity());
     keys.retain(|key| tiered.try_acquire::<Q>(key.borrow(), 1, 1).is_ok());
-    let governor = RateLimiter::keyed(for_governor(DEEP));
-    let same_hasher = RateLimiter::dashmap_with_hasher(
+    let as_it_comes = RateLimiter::keyed(for_governor(DEEP));
+    // The baseline gets the hasher that penstock uses, which is much faster than its default.
+    let governor = RateLimiter::dashmap_with_hasher(
         for_governor(DEEP),
         foldhash::fast::RandomState::default(),
     );
     assert!(
         keys.iter()
-            .all(|key| governor.check_key(key).is_ok() && same_hasher.check_key(key).is_ok())
+            .all(|key| governor.check_key(key).is_ok() && as_it_comes.check_key(key).is_ok())
     );
 
     // Long enough that the branch predictor cannot learn it.
@@ -50,11 +52,11 @@ where
 
     for threads in thread_counts() {
         let baseline = in_turn(threads, &visits, |key| governor.check_key(key).is_ok());
-        let mut contest = suite.contest(work, threads, "governor", baseline);
+        let mut contest = suite.contest(work, threads, "governor with foldhash", baseline);
         contest
             .enter(
-                "governor, same hasher",
-                in_turn(threads, &visits, |key| same_hasher.check_key(key).is_ok()),
+                "governor, default hasher",
+                in_turn(threads, &visits, |key| as_it_comes.check_key(key).is_ok()),
             )
             .enter(
                 "Keyed",

@@ -1,16 +1,26 @@
 //! Throughput beside the peers, ending in a table of ratios: `cargo bench --bench ratios`.
 
+mod batches;
 mod buckets;
 #[path = "../common/mod.rs"]
 mod common;
+mod counter;
 mod gateway;
 mod harness;
+mod hop;
 #[cfg(feature = "host")]
 mod host;
 mod keys;
 mod locked;
+mod on_quanta;
 mod queue;
 mod report;
+mod wide;
+
+/// For the crate's own files that `on_quanta` compiles.
+mod sync {
+    pub use std::sync::atomic::{AtomicU64, Ordering, fence};
+}
 
 use std::error::Error;
 use std::path::Path;
@@ -24,13 +34,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut suite = harness::Suite::new();
     buckets::admitting(&mut suite);
     buckets::refusing(&mut suite);
+    buckets::many_states(&mut suite);
     queue::sender_to_receiver(&mut suite);
     queue::flows(&mut suite);
+    batches::sender_to_receiver(&mut suite);
+    hop::there_and_back(&mut suite);
     keys::keyed(&mut suite);
     gateway::windows(&mut suite);
     gateway::three_limits(&mut suite);
     gateway::live_quota(&mut suite);
     gateway::in_flight(&mut suite);
+    counter::inline_or_quanta(&mut suite);
+    wide::assembly_or_portable(&mut suite);
     #[cfg(feature = "host")]
     host::in_a_file(&mut suite);
     #[cfg(feature = "metrics")]

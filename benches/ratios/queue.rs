@@ -13,11 +13,12 @@ use penstock::queue::{self, Receiver, TryRecvError};
 use crate::common::{GENEROUS, for_governor, race};
 use crate::harness::Suite;
 
-const CAPACITY: usize = 1_024;
+pub const CAPACITY: usize = 1_024;
 
 pub fn sender_to_receiver(suite: &mut Suite) {
     suite
         .contest("queue", 2, "ArrayQueue and governor", baseline)
+        .enter("rtrb and governor", rtrb_and_governor)
         .enter("try_recv", |items| paced(items, one_by_one))
         .enter("try_recv_batch", |items| {
             paced(items, |receiver| receiver.try_recv_batch().map(Result::unwrap).last())
@@ -33,7 +34,7 @@ pub fn flows(suite: &mut Suite) {
 }
 
 #[inline]
-fn one_by_one(receiver: &mut Receiver<u64, TokenBucket>) -> Option<u64> {
+pub fn one_by_one(receiver: &mut Receiver<u64, TokenBucket>) -> Option<u64> {
     match receiver.try_recv() {
         Ok(item) => Some(item),
         Err(TryRecvError::Empty) => None,
@@ -63,6 +64,16 @@ fn baseline(items: u64) -> f64 {
     pipe(items, |item| ring.push(item).is_ok(), receive)
 }
 
+/// rtrb allows one sender only, which makes it the fastest ring that there is to compare with.
+pub fn rtrb_and_governor(items: u64) -> f64 {
+    let (mut producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY);
+    let governor = CachePadded::new(RateLimiter::direct(for_governor(GENEROUS)));
+    let receive = move || {
+        consumer.pop().ok().inspect(|_| assert!(governor.check().is_ok(), "left the admit path"))
+    };
+    pipe(items, move |item| producer.push(item).is_ok(), receive)
+}
+
 fn paced(
     items: u64,
     receive: impl Fn(&mut Receiver<u64, TokenBucket>) -> Option<u64> + Sync,
@@ -75,29 +86,53 @@ fn paced(
 /// Both ends spin while they must wait. `receive` tells the last item that it got.
 fn pipe(
     items: u64,
-    send: impl Fn(u64) -> bool + Sync,
+    mut send: impl FnMut(u64) -> bool + Send,
     receive: impl FnMut() -> Option<u64> + Send,
 ) -> f64 {
-    let receive = Mutex::new(Some(receive));
+    let send_all = move || {
+        for item in 1..=items {
+            while !send(item) {
+                spin_loop();
+            }
+        }
+    };
+    until_the_last(items, send_all, receive)
+}
+
+/// Times `receive`, which tells the last item that it got, until that is item number `items`.
+pub fn until_the_last(
+    items: u64,
+    send_all: impl FnOnce() + Send,
+    mut receive: impl FnMut() -> Option<u64> + Send,
+) -> f64 {
+    let receive_all = move || {
+        loop {
+            match receive() {
+                Some(item) if item == items => break,
+                Some(_) => {}
+                None => spin_loop(),
+            }
+        }
+    };
+    time_the_second(send_all, receive_all) / items as f64
+}
+
+/// Starts both together, each on its own thread and stack, and tells the nanoseconds of the second.
+pub fn time_the_second(first: impl FnOnce() + Send, second: impl FnOnce() + Send) -> f64 {
+    fn run(work: &Mutex<Option<impl FnOnce()>>) {
+        let work = work.lock().unwrap().take().expect("each runs once");
+        work();
+    }
+
+    let (first, second) = (Mutex::new(Some(first)), Mutex::new(Some(second)));
     let times = race(2, |thread| {
         let start = Instant::now();
         if thread == 0 {
-            for item in 1..=items {
-                while !send(item) {
-                    spin_loop();
-                }
-            }
+            run(&first)
         } else {
-            let mut receive = receive.lock().unwrap().take().expect("one receiver");
-            loop {
-                match receive() {
-                    Some(item) if item == items => break,
-                    Some(_) => {}
-                    None => spin_loop(),
-                }
-            }
+            run(&second)
         }
         start.elapsed()
     });
-    times[1].as_nanos() as f64 / items as f64
+    times[1].as_nanos() as f64
 }

@@ -1,0 +1,59 @@
+//! The latency of one item between two spinning threads: half of a trip there and back.
+
+use std::hint::spin_loop;
+
+use crossbeam_utils::CachePadded;
+use governor::RateLimiter;
+use penstock::{TokenBucket, queue};
+
+use crate::common::{GENEROUS, for_governor};
+use crate::harness::Suite;
+use crate::queue::{CAPACITY, one_by_one, time_the_second};
+
+pub fn there_and_back(suite: &mut Suite) {
+    let rtrb_and_governor = || {
+        let (mut producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY);
+        let governor = CachePadded::new(RateLimiter::direct(for_governor(GENEROUS)));
+        let receive = move || {
+            let item = consumer.pop().ok()?;
+            assert!(governor.check().is_ok(), "left the admit path");
+            Some(item)
+        };
+        (move |item| producer.push(item).is_ok(), receive)
+    };
+    let paced = || {
+        let (sender, mut receiver) = queue::bounded(CAPACITY, TokenBucket::new(GENEROUS));
+        (move |item| sender.try_send(item).is_ok(), move || one_by_one(&mut receiver))
+    };
+    suite
+        .contest("queue, one hop", 2, "rtrb and governor", |hops| echo(hops, rtrb_and_governor))
+        .enter("try_send and try_recv", |hops| echo(hops, paced));
+}
+
+/// `open` makes a channel, and gives its calls to send and to receive.
+fn echo<S, R>(hops: u64, open: impl Fn() -> (S, R)) -> f64
+where
+    S: FnMut(u64) -> bool + Send,
+    R: FnMut() -> Option<u64> + Send,
+{
+    let trips = hops.div_ceil(2);
+    let ((mut ask, mut hear_question), (mut answer, mut hear_answer)) = (open(), open());
+    let answering = move || (0..trips).for_each(|_| assert!(answer(wait_for(&mut hear_question))));
+    let asking = move || {
+        for item in 0..trips {
+            assert!(ask(item));
+            assert_eq!(wait_for(&mut hear_answer), item);
+        }
+    };
+    time_the_second(answering, asking) / (2 * trips) as f64
+}
+
+#[inline]
+fn wait_for(receive: &mut impl FnMut() -> Option<u64>) -> u64 {
+    loop {
+        match receive() {
+            Some(item) => return item,
+            None => spin_loop(),
+        }
+    }
+}
