@@ -1,10 +1,16 @@
 //! The latency of one item between two spinning threads: half of a trip there and back.
 
-use std::hint::spin_loop;
+#[path = "../../src/queue/ring/prefetch.rs"]
+mod prefetch;
+
+use std::cell::RefCell;
+use std::hint::{black_box, spin_loop};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crossbeam_utils::CachePadded;
 use governor::RateLimiter;
 use penstock::{TokenBucket, queue};
+use prefetch::WritePrefetcher;
 
 use crate::common::{GENEROUS, for_governor};
 use crate::harness::Suite;
@@ -28,6 +34,41 @@ pub fn there_and_back(suite: &mut Suite) {
     suite
         .contest("queue, one hop", 2, "rtrb and governor", |hops| echo(hops, rtrb_and_governor))
         .enter("try_send and try_recv", |hops| echo(hops, paced));
+}
+
+/// Whether the ring's inline assembly pays. A word is handed over as the ring hands over a cell: the
+/// sender reads it, borrows a slot with one CAS and writes the word with another.
+pub fn with_and_without_prefetch(suite: &mut Suite) {
+    fn through_cells(hops: u64, prefetch: impl Fn(&AtomicU64) + Copy + Send) -> f64 {
+        let rings = [(); 2].map(|()| [(); CAPACITY].map(|()| CachePadded::new(AtomicU64::new(0))));
+        let unopened = RefCell::new(rings.iter());
+        echo(hops, || {
+            let cells = unopened.borrow_mut().next().expect("a ring for each way");
+            let (loans, mut received) = (CachePadded::new(AtomicU64::new(0)), 0);
+            // The orderings are the ring's.
+            let send = move |item: u64| {
+                let cell = &cells[item as usize % CAPACITY];
+                prefetch(cell);
+                let (blank, failure) = (cell.load(Ordering::Acquire), Ordering::Relaxed);
+                black_box(&loans)
+                    .compare_exchange(item, item + 1, Ordering::Release, failure)
+                    .is_ok()
+                    && cell.compare_exchange(blank, item + 1, Ordering::SeqCst, failure).is_ok()
+            };
+            let receive = move || {
+                let item = received;
+                let is_there = cells[item as usize % CAPACITY].load(Ordering::Acquire) > item;
+                received += u64::from(is_there);
+                is_there.then_some(item)
+            };
+            (send, receive)
+        })
+    }
+
+    let prefetcher = WritePrefetcher::for_this_cpu();
+    suite
+        .contest("prefetch for writing", 2, "without", |hops| through_cells(hops, |_| {}))
+        .enter("with", |hops| through_cells(hops, move |cell| prefetcher.fetch(cell)));
 }
 
 /// `open` makes a channel, and gives its calls to send and to receive.

@@ -39,6 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     queue::flows(&mut suite);
     batches::sender_to_receiver(&mut suite);
     hop::there_and_back(&mut suite);
+    hop::with_and_without_prefetch(&mut suite);
     keys::keyed(&mut suite);
     gateway::windows(&mut suite);
     gateway::three_limits(&mut suite);

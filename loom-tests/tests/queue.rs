@@ -448,14 +448,13 @@ fn racing_runs_fill_exactly_the_capacity() {
 }
 
 #[test]
-fn a_sender_suspended_for_laps_holds_up_nobody_and_writes_into_no_span() {
+fn a_sender_suspended_for_laps_holds_up_no_run_and_leaves_no_wrong_tail() {
     for slow in [offer, offer_batch] {
         // The one forced switch suspends this thread, and the other then runs to its end.
         model(1, move || {
             let (sender, mut receiver) = ring_for_runs(1, 8);
             let busy = spawn(&sender, move |sender| {
                 let mut received = Vec::new();
-                // The first single item makes the spans cover the slow sender's position a lap later.
                 for items in [&[1][..], &[2, 3], &[4, 5], &[6, 7], &[8, 9], &[10, 11], &[12, 13]] {
                     assert_eq!(offer_batch(sender, items), items);
                     while received.last() != items.last() {
@@ -466,8 +465,10 @@ fn a_sender_suspended_for_laps_holds_up_nobody_and_writes_into_no_span() {
             });
             assert_eq!(slow(&sender, &[101, 102]), [101, 102]);
             let (mut received, mut receiver) = join(busy);
+            // The slow sender may have left a tail that is a lap old, with spans over it since.
+            assert_eq!(offer_batch(&sender, &[14, 15]), [14, 15]);
             received.extend(receiver.drain());
-            assert_interleaves(&received, &[vec![101, 102], Vec::from_iter(1..=13)]);
+            assert_interleaves(&received, &[vec![101, 102], Vec::from_iter(1..=15)]);
         });
     }
 }
@@ -538,14 +539,14 @@ fn a_slot_that_a_run_left_unused_wakes_a_blocked_sender_and_is_lent_once() {
         let accepted = rivals.map(join).concat();
         assert_eq!((accepted.len(), poll(&mut receiver, 2)), (1, accepted));
     });
-    model(2, || {
+    model(1, || {
         let (sender, mut receiver) = queue::bounded(1, OnlyOnes);
         // The slot has been used, so its next borrower must see that it was emptied.
         offer(&sender, &[0]);
+        let wasteful = spawn(&sender, |sender| sender.try_send_batch(&mut Empty));
         let rival = spawn(&sender, |sender| offer(sender, &[1]));
         poll(&mut receiver, 1);
-        sender.try_send_batch(&mut Empty);
-        let accepted = join(rival);
+        let (_, accepted) = (join(wasteful), join(rival));
         assert_eq!(poll(&mut receiver, 2), accepted);
         assert_eq!(offer(&sender, &[2, 3]), [2]);
     });

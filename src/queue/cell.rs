@@ -39,7 +39,7 @@ impl Laps {
         position & !(self.one_lap() - 1)
     }
 
-    /// Counting starts at the second lap, so that every position has one before it.
+    /// Counting starts at the second lap, so that the cells of a new ring are blank.
     pub(super) fn first(self) -> u64 {
         self.one_lap()
     }
@@ -56,9 +56,8 @@ impl Laps {
     }
 
     #[inline]
-    pub(super) fn previous(self, position: u64) -> u64 {
-        let is_first = self.index(position) == 0;
-        if is_first { position - self.one_lap() + self.capacity - 1 } else { position - 1 }
+    pub(super) fn positions_from(self, first: u64) -> impl Iterator<Item = u64> {
+        core::iter::successors(Some(first), move |&position| Some(self.next(position)))
     }
 
     #[inline]

@@ -18,12 +18,13 @@
 //! can publish a *span* of positions, and the other cells of the span are not written in that lap.
 //!
 //! A blank cell is therefore either past the line or inside a span, and the tail is not simply the
-//! first blank cell. A producer finds it by going back to a cell that is written, and then forward
-//! from span to span. The cell that follows a span is always written before the line moves past it,
-//! so a CAS on it succeeds only while it is the tail.
+//! first blank cell. A producer starts where the tail was last known to be, and goes forward from span
+//! to span. The cell that follows a span is always written before the line moves past it, so a CAS on
+//! it succeeds only while it is the tail.
 
 #![allow(unsafe_code)]
 
+mod prefetch;
 mod run;
 mod unused;
 
@@ -32,12 +33,13 @@ use core::mem::MaybeUninit;
 
 use crossbeam_utils::CachePadded;
 
+use self::prefetch::WritePrefetcher;
 use self::run::OpenRuns;
 use self::unused::UnusedSlots;
 use super::cell::{Cell, Laps};
 use crate::config_error::ConfigError;
 use crate::memory::try_boxed_slice;
-use crate::sync::{Arc, AtomicU64, Backoff, Ordering, UnsafeCell};
+use crate::sync::{Arc, AtomicU64, Backoff, Ordering, UnsafeCell, prefetch};
 
 /// A producer that is left less room than this stands aside, in a ring of at least four times as much.
 ///
@@ -58,6 +60,7 @@ struct Ring<T> {
     places: Box<[Place<T>]>,
     capacity: usize,
     laps: Laps,
+    prefetcher: WritePrefetcher,
 }
 
 /// What only producers write.
@@ -66,6 +69,8 @@ struct Loans {
     next: AtomicU64,
     /// A copy of `end`, never ahead of it, so that the consumer's word is read only when it runs out.
     known_end: AtomicU64,
+    /// The tail, or a position that was the tail earlier.
+    known_tail: AtomicU64,
     /// The consumer writes this only while it is sealing the ring.
     open_runs: OpenRuns,
     unused: UnusedSlots,
@@ -73,7 +78,7 @@ struct Loans {
 
 /// What a producer has borrowed.
 struct Loan {
-    /// The position that lent the first slot. The tail is near it.
+    /// The position that lent the first slot.
     position: u64,
     /// How many slots were lent: at least one.
     len: usize,
@@ -123,6 +128,9 @@ impl Cursor {
         let cell = ring.read(self.position);
         if self.published == 0 && !ring.laps.is_blank(cell, self.position) {
             self.published = ring.laps.span(cell);
+            // The lines of a span come from the producer's cache. Asking for all overlaps the waits.
+            let span = ring.laps.positions_from(self.position).take(self.published);
+            span.skip(1).for_each(|position| prefetch(ring.word(position)));
         }
         (self.published > 0).then(|| ring.laps.slot(cell))
     }
@@ -150,10 +158,19 @@ pub(super) fn new<T>(
     let loans = CachePadded::new(Loans {
         next: AtomicU64::new(head),
         known_end: AtomicU64::new(end),
+        known_tail: AtomicU64::new(head),
         open_runs: OpenRuns::new(),
         unused: UnusedSlots::new(name, len).map_err(|error| error.for_size(capacity))?,
     });
-    let ring = Arc::new(Ring { loans, end: AtomicU64::new(end).into(), places, capacity, laps });
+    let prefetcher = WritePrefetcher::for_this_cpu();
+    let ring = Arc::new(Ring {
+        loans,
+        end: AtomicU64::new(end).into(),
+        places,
+        capacity,
+        laps,
+        prefetcher,
+    });
     let (producer, head) = (Producer(ring.clone()), Cursor { position: head, published: 0 });
     Ok((producer, Consumer { ring, head, withheld: 0, end, waits_for_runs: true }))
 }
@@ -218,15 +235,17 @@ impl<T> Ring<T> {
                 slots[0] = slot;
                 return Ok(Loan { position, len: 1, has_little_room: false });
             }
+            let lenders = || laps.positions_from(position).take_while(|&lender| lender < end);
+            lenders().take(slots.len()).for_each(|lender| self.prefetcher.fetch(self.word(lender)));
             // The cells are read before the CAS, since other producers may overwrite them after it.
             let (mut next, mut len) = (position, 0);
-            while len < slots.len() && next < end {
-                let cell = self.read(next);
+            for (slot, lender) in slots.iter_mut().zip(lenders()) {
+                let cell = self.read(lender);
                 if laps.is_sealed(cell) {
                     return Err(Refusal::Sealed);
                 }
-                slots[len] = laps.slot(cell) as u32;
-                (next, len) = (laps.next(next), len + 1);
+                *slot = laps.slot(cell) as u32;
+                (next, len) = (laps.next(lender), len + 1);
             }
             // A cell that has been written since has been lent, so the CAS fails and shows as much.
             let lent = self.loans.next.compare_exchange(
@@ -245,31 +264,14 @@ impl<T> Ring<T> {
         }
     }
 
-    /// Goes back from `position` to a cell that is written, and tells where its span ends. That is
-    /// the tail, or it once was. For a sealed cell, it is that cell's own position.
-    #[inline]
-    fn rewind(&self, mut position: u64) -> u64 {
-        loop {
-            position = self.laps.previous(position);
-            let cell = self.read(position);
-            if !self.laps.is_blank(cell, position) {
-                return self.laps.after_span(cell, position);
-            }
-        }
-    }
-
-    /// Puts a filled slot in the cell at the tail, and tells how many positions that publishes and
-    /// where they end. `None` if sealed. `tail` must be the tail, or have been it once.
+    /// Puts a filled slot in the cell at the tail, and tells how many positions that publishes. `None`
+    /// if sealed. `span_at` is given the tail, and answers with the span to publish there.
     ///
-    /// `span_at` is given the tail, and answers with the span to publish there. Fewer slots are
-    /// published than lent, so the tail's cell has made its loan and can be overwritten.
+    /// Fewer slots are published than lent, so the tail's cell has made its loan and can be overwritten.
     #[inline(always)]
-    fn publish(
-        &self,
-        mut tail: u64,
-        slot: usize,
-        span_at: impl Fn(u64) -> usize,
-    ) -> Option<(usize, u64)> {
+    fn publish(&self, slot: usize, span_at: impl Fn(u64) -> usize) -> Option<usize> {
+        // Acquire, with the Release below: it shows all that reading the cells before it would.
+        let mut tail = self.loans.known_tail.load(Ordering::Acquire);
         loop {
             let cell = self.read(tail);
             if self.laps.is_sealed(cell) {
@@ -285,7 +287,9 @@ impl<T> Ring<T> {
             let word = self.word(tail);
             if word.compare_exchange(cell.0, published, Ordering::SeqCst, Ordering::Relaxed).is_ok()
             {
-                return Some((span, self.laps.ahead(tail, span as u64)));
+                // A racing producer may put an older tail back, which only makes the next walk longer.
+                self.loans.known_tail.store(self.laps.ahead(tail, span as u64), Ordering::Release);
+                return Some(span);
             }
         }
     }
@@ -296,14 +300,14 @@ impl<T> Producer<T> {
     pub(super) fn push(&self, value: T) -> Result<(), (T, Refusal)> {
         let ring = &*self.0;
         let mut slots = [0];
-        let Loan { position, has_little_room, .. } = match ring.borrow(&mut slots) {
+        let Loan { has_little_room, .. } = match ring.borrow(&mut slots) {
             Ok(loan) => loan,
             Err(refusal) => return Err((value, refusal)),
         };
         let slot = slots[0] as usize;
         // SAFETY: the slot is lent to this call alone.
         unsafe { ring.with_slot(slot, |empty| _ = empty.write(value)) };
-        if ring.publish(ring.rewind(position), slot, |_| 1).is_some() {
+        if ring.publish(slot, |_| 1).is_some() {
             if has_little_room {
                 Backoff::new().pause();
             }

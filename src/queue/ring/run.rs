@@ -44,7 +44,7 @@ impl OpenRuns {
 
     /// Lets no more runs open, and tells whether all have closed.
     pub(super) fn forbid_more(&self) -> bool {
-        // Acquire, with `close`: the consumer then sees the cells that those runs have published.
+        // Acquire, with `close`: a seal then comes after the cells that those runs have published.
         self.0.fetch_or(Self::FORBIDDEN, Ordering::Acquire) < Self::ONE_RUN
     }
 }
@@ -112,18 +112,15 @@ impl<T> Run<'_, T> {
     #[inline]
     fn publish(&self) -> usize {
         let ring = self.ring;
-        let (mut done, mut tail) = (0, None);
+        let mut done = 0;
         while done < self.filled {
             // A span leaves its later cells as they are, so it must lie on the very cells that lent
             // these slots. While the first of those is the tail, nobody has written the others.
             let lender = ring.laps.ahead(self.position, done as u64);
             let longest = 1 << (self.filled - done).ilog2();
             let span_at = |tail| if tail == lender { longest } else { 1 };
-            let from = tail.unwrap_or_else(|| ring.rewind(self.position));
-            let Some((span, end)) = ring.publish(from, self.slots[done] as usize, span_at) else {
-                break;
-            };
-            (done, tail) = (done + span, Some(end));
+            let Some(span) = ring.publish(self.slots[done] as usize, span_at) else { break };
+            done += span;
         }
         done
     }
