@@ -22,11 +22,25 @@ pub(super) struct Laps {
     capacity: u64,
     /// The power of two above every index.
     one_stage: u64,
+    // These follow from the two above. They are kept because each step of either end uses them.
+    index_mask: u64,
+    lap_mask: u64,
+    /// What a position skips where it wraps into the next lap.
+    gap: u64,
 }
 
 impl Laps {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity: capacity as u64, one_stage: (capacity as u64).next_power_of_two() }
+        let capacity = capacity as u64;
+        let one_stage = capacity.next_power_of_two();
+        let one_lap = 8 * one_stage;
+        Self {
+            capacity,
+            one_stage,
+            index_mask: one_stage - 1,
+            lap_mask: !(one_lap - 1),
+            gap: one_lap - capacity,
+        }
     }
 
     #[inline]
@@ -36,7 +50,7 @@ impl Laps {
 
     #[inline]
     fn lap_start(self, position: u64) -> u64 {
-        position & !(self.one_lap() - 1)
+        position & self.lap_mask
     }
 
     /// Counting starts at the second lap, so that the cells of a new ring are blank.
@@ -46,30 +60,19 @@ impl Laps {
 
     #[inline]
     pub(super) fn index(self, position: u64) -> usize {
-        (position & (self.one_stage - 1)) as usize
+        (position & self.index_mask) as usize
     }
 
     #[inline]
     pub(super) fn next(self, position: u64) -> u64 {
-        let is_last = self.index(position) as u64 + 1 == self.capacity;
-        if is_last { self.lap_start(position) + self.one_lap() } else { position + 1 }
-    }
-
-    #[inline]
-    pub(super) fn positions_from(self, first: u64) -> impl Iterator<Item = u64> {
-        core::iter::successors(Some(first), move |&position| Some(self.next(position)))
-    }
-
-    #[inline]
-    fn lap_after(self, position: u64) -> u64 {
-        position + self.one_lap()
+        self.ahead(position, 1)
     }
 
     /// The position `steps` further on, which is one lap at most.
     #[inline]
     pub(super) fn ahead(self, position: u64, steps: u64) -> u64 {
         let wraps = self.index(position) as u64 + steps >= self.capacity;
-        if wraps { self.lap_after(position) + steps - self.capacity } else { position + steps }
+        position + steps + if wraps { self.gap } else { 0 }
     }
 
     pub(super) fn distance(self, from: u64, to: u64) -> usize {
@@ -94,6 +97,12 @@ impl Laps {
     #[inline]
     pub(super) fn is_sealed(self, cell: Cell) -> bool {
         cell.0 & (7 * self.one_stage) == 0
+    }
+
+    /// Whether `cell` publishes one position.
+    #[inline]
+    pub(super) fn is_single(self, cell: Cell) -> bool {
+        cell.0 & (7 * self.one_stage) == self.one_stage
     }
 
     #[inline]

@@ -35,13 +35,13 @@ impl<T> Lane<T> {
         Ok(Self { ring, backlog, rounds, overtakes: 0, room, has_unannounced_room: false })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_item(&mut self) -> bool {
         !self.backlog.is_empty() || self.ring.has_value()
     }
 
     /// The item that leaves next. It stays so until it is popped or expires.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_next<R>(&mut self, access: impl FnOnce(&mut Entry<T>) -> R) -> Option<R> {
         if !self.uses_backlog() {
             return self.ring.peek(access);
@@ -50,19 +50,32 @@ impl<T> Lane<T> {
         self.backlog.front(flow).map(access)
     }
 
-    /// Shows `accept` the terms of the items that leave next, and tells how many it accepts in a row.
-    /// It shows none where items can leave in another order than they came in.
+    /// Counts the items that leave next, up to `most`, until `accept` turns one down. The count is
+    /// zero where items can leave in another order than they came in.
+    ///
+    /// `accept` is shown some terms, and how many items in a row have them. It tells how many of
+    /// those it accepts.
     #[inline]
     pub(super) fn count_while(
         &mut self,
         most: usize,
-        mut accept: impl FnMut(Terms) -> bool,
+        mut accept: impl FnMut(Terms, usize) -> usize,
     ) -> usize {
         if self.uses_backlog() {
-            0
-        } else {
-            self.ring.count_while(most, |entry| accept(entry.terms))
+            return 0;
         }
+        // The items of one batch all have the same terms.
+        self.ring.count_while(most, |entry, alike| accept(entry.terms, alike))
+    }
+
+    /// Takes the items that [`Lane::count_while`] has counted, each as [`Lane::pop_in_batch`] does.
+    #[inline(always)]
+    pub(super) fn pop_run(&mut self) -> impl Iterator<Item = T> {
+        let (room, has_unannounced_room) = (&*self.room, &mut self.has_unannounced_room);
+        self.ring.take_and_free().map(move |entry| {
+            *has_unannounced_room |= !room.announce_if_watched();
+            entry.item
+        })
     }
 
     /// Takes the next item, for which `paid` permits have been taken.
@@ -82,11 +95,8 @@ impl<T> Lane<T> {
             return self.pop_from_backlog(paid);
         }
         let entry = self.ring.take()?;
-        if !self.room.seems_unwatched() {
-            return Some(self.release(entry));
-        }
         self.ring.free_one();
-        self.has_unannounced_room = true;
+        self.has_unannounced_room |= !self.room.announce_if_watched();
         Some(entry.item)
     }
 

@@ -68,7 +68,7 @@ struct Batch<'a, T, L, R> {
 impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Iterator for Batch<'_, T, L, R> {
     type Item = Result<T, RecvError<T>>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         match self.receiver.take_next::<true>(self.now) {
@@ -91,9 +91,8 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Iterator for Batch<'_, 
             let Some(first) = self.next() else { return folded };
             let paid = if is_run && first.is_ok() { self.pay_for_run() } else { 0 };
             folded = add(folded, first);
-            for _ in 0..paid {
-                let Some(item) = self.next_paid() else { return folded };
-                folded = add(folded, Ok(item));
+            if paid > 0 {
+                folded = self.fold_run(paid, folded, &mut add);
             }
         }
     }
@@ -115,7 +114,8 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
         review.is_none()
             && lanes.urgent.is_none()
             && !lanes.shared.has_deadlines()
-            && lanes.plain.count_while(2, |terms| terms.cost > 0) == 2
+            && lanes.plain.count_while(2, |terms, alike| if terms.cost > 0 { alike } else { 0 })
+                == 2
             && is_free_to_call(limit)
     }
 
@@ -127,11 +127,16 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
         let was_late = self.now.saturating_duration_since(schedule.due) <= LONGEST_LATENESS;
         let earliest = if was_late { schedule.due.min(self.now) } else { schedule.stamp(self.now) };
         let (available, mut total) = (limit.available_at(earliest), 0);
-        let len = lanes.plain.count_while(self.left.min(LONGEST_RUN - 1), |terms| {
-            // An item can be seen before its sender has told of its deadline.
-            let fits = terms.deadline().is_none() && terms.cost <= available - total;
-            total += if fits { terms.cost } else { 0 };
-            fits
+        let len = lanes.plain.count_while(self.left.min(LONGEST_RUN - 1), |terms, alike| {
+            let left = available - total;
+            let accepted = match terms.cost.checked_mul(alike as u64) {
+                // An item can be seen before its sender has told of its deadline.
+                _ if terms.deadline().is_some() => 0,
+                Some(cost) if cost <= left => alike,
+                _ => (left / terms.cost) as usize,
+            };
+            total += terms.cost * accepted as u64;
+            accepted
         });
         // A refusal means that another caller took the permits first. It tells when the whole run
         // would be due and not when the next item is, so the schedule must not remember it.
@@ -143,15 +148,27 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
         len
     }
 
-    /// The next item of a run that is paid for.
-    #[inline]
-    fn next_paid(&mut self) -> Option<T> {
-        let Receiver { lanes, limit, schedule, .. } = &mut *self.receiver;
-        // This is free for most limits. It is for a user's own limit that counts calls and that
-        // `is_free_to_call` has missed, which then forfeits permits rather than lets too much out.
-        schedule.take(limit, 0, self.now).ok()?;
-        self.left -= 1;
-        lanes.plain.pop_in_batch(0)
+    /// Hands out the `len` items that are paid for.
+    #[inline(always)]
+    fn fold_run<B>(
+        &mut self,
+        len: usize,
+        mut folded: B,
+        add: &mut impl FnMut(B, Result<T, RecvError<T>>) -> B,
+    ) -> B {
+        let Receiver { lanes, limit, .. } = &mut *self.receiver;
+        let mut items = lanes.plain.pop_run();
+        self.left -= len;
+        for _ in 0..len {
+            // Most limits grant this without a look. It is for a user's own limit that counts calls
+            // and that `is_free_to_call` has missed: permits are then forfeited, and none exceeded.
+            if limit.try_acquire_at(0, self.now).is_err() {
+                break;
+            }
+            let Some(item) = items.next() else { break };
+            folded = add(folded, Ok(item));
+        }
+        folded
     }
 }
 

@@ -24,22 +24,25 @@
 
 #![allow(unsafe_code)]
 
+mod consumer;
+mod places;
 mod prefetch;
 mod run;
 mod unused;
 
 use alloc::boxed::Box;
-use core::mem::MaybeUninit;
 
 use crossbeam_utils::CachePadded;
 
+pub(super) use self::consumer::Consumer;
+use self::places::{Place, Places};
 use self::prefetch::WritePrefetcher;
 use self::run::OpenRuns;
 use self::unused::UnusedSlots;
-use super::cell::{Cell, Laps};
+use super::cell::Laps;
 use crate::config_error::ConfigError;
 use crate::memory::try_boxed_slice;
-use crate::sync::{Arc, AtomicU64, Backoff, Ordering, UnsafeCell, prefetch};
+use crate::sync::{Arc, AtomicU64, Backoff, Ordering};
 
 /// A producer that is left less room than this stands aside, in a ring of at least four times as much.
 ///
@@ -86,61 +89,11 @@ struct Loan {
     has_little_room: bool,
 }
 
-/// Side by side, because a cell mostly names its own slot.
-struct Place<T> {
-    cell: AtomicU64,
-    /// It holds a value from when its borrower fills it until the consumer takes that.
-    slot: UnsafeCell<MaybeUninit<T>>,
-}
-
 // SAFETY: a slot is touched only by its one owner, and the cells and `end` hand it over with Release
 // and Acquire. Values move between threads and are never shared, so `Send` is enough.
 unsafe impl<T: Send> Sync for Ring<T> {}
 
 pub(super) struct Producer<T>(Arc<Ring<T>>);
-
-/// The ring drops no value: take them all, until [`Consumer::seal`] succeeds.
-pub(super) struct Consumer<T> {
-    ring: Arc<Ring<T>>,
-    head: Cursor,
-    /// The values that have been taken, and whose room has not been freed.
-    withheld: usize,
-    /// The ring's `end`, which only the consumer writes.
-    end: u64,
-    /// See [`Consumer::give_up_on_runs`].
-    waits_for_runs: bool,
-}
-
-/// A place in line, from which the consumer reads on.
-#[derive(Clone, Copy)]
-struct Cursor {
-    /// The position that is read next.
-    position: u64,
-    /// How many positions from that one on are known to be published. If none is, a span ends here.
-    published: usize,
-}
-
-impl Cursor {
-    /// The slot of the value at this position, if that is published.
-    #[inline(always)]
-    fn slot<T>(&mut self, ring: &Ring<T>) -> Option<usize> {
-        // No cell from the head on can be of a later lap, since its room has not been freed.
-        let cell = ring.read(self.position);
-        if self.published == 0 && !ring.laps.is_blank(cell, self.position) {
-            self.published = ring.laps.span(cell);
-            // The lines of a span come from the producer's cache. Asking for all overlaps the waits.
-            let span = ring.laps.positions_from(self.position).take(self.published);
-            span.skip(1).for_each(|position| prefetch(ring.word(position)));
-        }
-        (self.published > 0).then(|| ring.laps.slot(cell))
-    }
-
-    /// Moves past a position that [`Cursor::slot`] has found published.
-    #[inline(always)]
-    fn advance(&mut self, laps: Laps) {
-        *self = Self { position: laps.next(self.position), published: self.published - 1 };
-    }
-}
 
 /// `name` is the setting that `capacity` comes from.
 pub(super) fn new<T>(
@@ -149,10 +102,7 @@ pub(super) fn new<T>(
 ) -> Result<(Producer<T>, Consumer<T>), ConfigError> {
     let len = capacity + (capacity / 2).min(LITTLE_ROOM);
     let laps = Laps::new(len);
-    let place = |index| Place {
-        cell: AtomicU64::new(laps.published(index as u64, index, 1).0),
-        slot: UnsafeCell::new(MaybeUninit::uninit()),
-    };
+    let place = |index| Place::new(laps.published(index as u64, index, 1));
     let places = try_boxed_slice(name, len, place).map_err(|error| error.for_size(capacity))?;
     let (head, end) = (laps.first(), laps.ahead(laps.first(), capacity as u64));
     let loans = CachePadded::new(Loans {
@@ -171,40 +121,20 @@ pub(super) fn new<T>(
         laps,
         prefetcher,
     });
-    let (producer, head) = (Producer(ring.clone()), Cursor { position: head, published: 0 });
-    Ok((producer, Consumer { ring, head, withheld: 0, end, waits_for_runs: true }))
+    Ok((Producer(ring.clone()), Consumer::new(ring, head, end)))
 }
 
 impl<T> Ring<T> {
-    #[inline]
-    fn word(&self, position: u64) -> &AtomicU64 {
-        &self.places[self.laps.index(position)].cell
-    }
-
-    #[inline]
-    fn read(&self, position: u64) -> Cell {
-        // Acquire, with the CAS in `publish`: it hands over the slot named, and shows every cell and
-        // every `end` that the writer had seen.
-        Cell(self.word(position).load(Ordering::Acquire))
-    }
-
-    /// # Safety
-    /// The caller must own the slot: as its borrower, or as the consumer once it is published.
-    #[inline]
-    unsafe fn with_slot<R>(
-        &self,
-        index: usize,
-        access: impl FnOnce(&mut MaybeUninit<T>) -> R,
-    ) -> R {
-        // SAFETY: the owner is the only one to touch the slot.
-        self.places[index].slot.with_mut(|slot| access(unsafe { &mut *slot }))
+    #[inline(always)]
+    fn places(&self) -> Places<'_, T> {
+        Places { all: &self.places, laps: self.laps }
     }
 
     /// The end of the room, and whether that took a new look. The producers' copy of it will do if
     /// it is past `last`.
     #[inline]
     fn find_end(&self, last: u64) -> (u64, bool) {
-        // Acquire, with the Release here and in `free_one`: the consumer has read the cell and
+        // Acquire, with the Release here and in `Consumer::free_one`: the consumer has read the cell and
         // emptied its slot before a producer writes either.
         let known_end = self.loans.known_end.load(Ordering::Acquire);
         if last < known_end {
@@ -222,7 +152,7 @@ impl<T> Ring<T> {
     /// `slots`. That must hold at least one, and no more than the capacity.
     #[inline(always)]
     fn borrow(&self, slots: &mut [u32]) -> Result<Loan, Refusal> {
-        let (laps, mut backoff) = (self.laps, Backoff::new());
+        let (places, laps, mut backoff) = (self.places(), self.laps, Backoff::new());
         loop {
             // Acquire, with the Release below: a new count beside an old end would make a ring
             // look full that never was.
@@ -235,18 +165,22 @@ impl<T> Ring<T> {
                 slots[0] = slot;
                 return Ok(Loan { position, len: 1, has_little_room: false });
             }
-            let lenders = || laps.positions_from(position).take_while(|&lender| lender < end);
-            lenders().take(slots.len()).for_each(|lender| self.prefetcher.fetch(self.word(lender)));
-            // The cells are read before the CAS, since other producers may overwrite them after it.
-            let (mut next, mut len) = (position, 0);
-            for (slot, lender) in slots.iter_mut().zip(lenders()) {
-                let cell = self.read(lender);
-                if laps.is_sealed(cell) {
-                    return Err(Refusal::Sealed);
-                }
-                *slot = laps.slot(cell) as u32;
-                (next, len) = (laps.next(lender), len + 1);
+            let len =
+                if more == 0 || last < end { slots.len() } else { laps.distance(position, end) };
+            let prefetcher = self.prefetcher;
+            places.each_word(position, len, |word| prefetcher.fetch(word));
+            // A seal is never past the first position that is free, so only this cell can hold it.
+            if laps.is_sealed(places.read(position)) {
+                return Err(Refusal::Sealed);
             }
+            // The cells are read before the CAS, since other producers may overwrite them after it.
+            let mut unwritten = slots.iter_mut();
+            places.each_word(position, len, |word| {
+                if let Some(slot) = unwritten.next() {
+                    *slot = laps.slot(places::read(word)) as u32;
+                }
+            });
+            let next = laps.ahead(position, len as u64);
             // A cell that has been written since has been lent, so the CAS fails and shows as much.
             let lent = self.loans.next.compare_exchange(
                 position,
@@ -272,23 +206,24 @@ impl<T> Ring<T> {
     fn publish(&self, slot: usize, span_at: impl Fn(u64) -> usize) -> Option<usize> {
         // Acquire, with the Release below: it shows all that reading the cells before it would.
         let mut tail = self.loans.known_tail.load(Ordering::Acquire);
+        let (places, laps) = (self.places(), self.laps);
         loop {
-            let cell = self.read(tail);
-            if self.laps.is_sealed(cell) {
+            let cell = places.read(tail);
+            if laps.is_sealed(cell) {
                 return None;
             }
-            if !self.laps.is_blank(cell, tail) {
-                tail = self.laps.after_span(cell, tail);
+            if !laps.is_blank(cell, tail) {
+                tail = laps.after_span(cell, tail);
                 continue;
             }
             let span = span_at(tail);
-            let published = self.laps.published(tail, slot, span).0;
-            // It releases: see `read`. And it is SeqCst, which spares the wake-up of the consumer a fence.
-            let word = self.word(tail);
+            let published = laps.published(tail, slot, span).0;
+            // It releases: see `places::read`. And it is SeqCst, which spares the wake-up of the consumer a fence.
+            let word = places.word(tail);
             if word.compare_exchange(cell.0, published, Ordering::SeqCst, Ordering::Relaxed).is_ok()
             {
                 // A racing producer may put an older tail back, which only makes the next walk longer.
-                self.loans.known_tail.store(self.laps.ahead(tail, span as u64), Ordering::Release);
+                self.loans.known_tail.store(laps.ahead(tail, span as u64), Ordering::Release);
                 return Some(span);
             }
         }
@@ -306,7 +241,7 @@ impl<T> Producer<T> {
         };
         let slot = slots[0] as usize;
         // SAFETY: the slot is lent to this call alone.
-        unsafe { ring.with_slot(slot, |empty| _ = empty.write(value)) };
+        unsafe { ring.places().with_slot(slot, |empty| _ = empty.write(value)) };
         if ring.publish(slot, |_| 1).is_some() {
             if has_little_room {
                 Backoff::new().pause();
@@ -315,7 +250,10 @@ impl<T> Producer<T> {
         }
         // SAFETY: the slot was not published, so it is still lent to this call and holds the value.
         // It is never lent again.
-        Err((unsafe { ring.with_slot(slot, |value| value.assume_init_read()) }, Refusal::Sealed))
+        Err((
+            unsafe { ring.places().with_slot(slot, |value| value.assume_init_read()) },
+            Refusal::Sealed,
+        ))
     }
 
     /// Whether a push would be refused as full. It writes nothing.
@@ -337,95 +275,5 @@ impl<T> Producer<T> {
 impl<T> Clone for Producer<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<T> Consumer<T> {
-    #[inline]
-    pub(super) fn has_value(&mut self) -> bool {
-        self.head.published > 0 || self.head.slot(&self.ring).is_some()
-    }
-
-    #[inline]
-    pub(super) fn peek<R>(&mut self, access: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let slot = self.head.slot(&self.ring)?;
-        // SAFETY: the slot is published, so it holds a value, and this is the only consumer.
-        Some(unsafe { self.ring.with_slot(slot, |value| access(value.assume_init_mut())) })
-    }
-
-    /// Shows `accept` the values in line, from the first, and tells how many it accepts in a row.
-    #[inline]
-    pub(super) fn count_while(&mut self, most: usize, mut accept: impl FnMut(&T) -> bool) -> usize {
-        let (ring, mut cursor) = (&*self.ring, self.head);
-        for accepted in 0..most {
-            let Some(slot) = cursor.slot(ring) else { return accepted };
-            // SAFETY: the slot is published and not yet taken, so it holds a value, and this is the
-            // only consumer.
-            if !unsafe { ring.with_slot(slot, |value| accept(value.assume_init_ref())) } {
-                return accepted;
-            }
-            cursor.advance(ring.laps);
-        }
-        most
-    }
-
-    /// Takes the first value. Its room stays withheld until [`Consumer::free_one`].
-    #[inline(always)]
-    pub(super) fn take(&mut self) -> Option<T> {
-        let slot = self.head.slot(&self.ring)?;
-        self.head.advance(self.ring.laps);
-        self.withheld += 1;
-        // SAFETY: as in `peek`. The head has moved on, so the value is read once.
-        Some(unsafe { self.ring.with_slot(slot, |value| value.assume_init_read()) })
-    }
-
-    /// Gives the producers the room of one value taken.
-    #[inline(always)]
-    pub(super) fn free_one(&mut self) {
-        self.withheld = self.withheld.checked_sub(1).expect("only an emptied slot is lent again");
-        self.end = self.ring.laps.next(self.end);
-        // Release: see `Ring::find_end`.
-        self.ring.end.store(self.end, Ordering::Release);
-    }
-
-    /// Ends the line, so that producers in mid-push get their values back.
-    ///
-    /// `false` if the ring is not empty, or if a run is open: its values have nowhere to go back to.
-    pub(super) fn seal(&mut self) -> bool {
-        if !self.ring.loans.open_runs.forbid_more() && self.waits_for_runs {
-            return false;
-        }
-        let (Cursor { position, published }, laps) = (self.head, self.ring.laps);
-        let cell = self.ring.read(position);
-        if published > 0 || !laps.is_blank(cell, position) {
-            return laps.is_sealed(cell);
-        }
-        let sealed = laps.sealed(position);
-        // Relaxed: a seal hands nothing over.
-        let word = self.ring.word(position);
-        word.compare_exchange(cell.0, sealed.0, Ordering::Relaxed, Ordering::Relaxed).is_ok()
-    }
-
-    /// Lets a seal succeed though runs are open, for a consumer that would only drop their values.
-    pub(super) fn give_up_on_runs(&mut self) {
-        self.waits_for_runs = false;
-    }
-
-    /// The slots that are lent, filled or withheld.
-    pub(super) fn occupied(&self) -> usize {
-        // A producer that meets the seal takes its value back, and never returns the slot.
-        if self.ring.laps.is_sealed(self.ring.read(self.head.position)) {
-            return 0;
-        }
-        // Relaxed: a count for onlookers.
-        let lent = self
-            .ring
-            .laps
-            .distance(self.head.position, self.ring.loans.next.load(Ordering::Relaxed));
-        self.withheld + lent.saturating_sub(self.ring.loans.unused.len())
-    }
-
-    pub(super) fn capacity(&self) -> usize {
-        self.ring.capacity
     }
 }

@@ -48,10 +48,15 @@ impl Room {
         }
     }
 
-    /// Whether a batch may leave out [`Room::announce`]. It must then end in [`Room::finish_batch`].
+    /// [`Room::announce`] for a batch, in a lane without flows. It answers `false` and does nothing if
+    /// no sender seems ever to have waited. The batch must then end in [`Room::finish_batch`].
     #[inline(always)]
-    pub(super) fn seems_unwatched(&self) -> bool {
-        self.flows.is_none() && !self.has_had_waiter.load(Ordering::Relaxed)
+    pub(super) fn announce_if_watched(&self) -> bool {
+        let is_watched = self.has_had_waiter.load(Ordering::Relaxed);
+        if is_watched {
+            self.in_ring.signal.notify_one();
+        }
+        is_watched
     }
 
     /// Wakes the senders who began to wait just as items left unannounced. That happens at most once

@@ -94,10 +94,11 @@ impl<T> Producer<T> {
             return refused;
         };
         (run.position, run.lent) = (position, len);
-        for value in values.take(len) {
-            let slot = run.slots[run.filled] as usize;
+        let places = ring.places();
+        // The slots come first, so that no value is taken once they have run out.
+        for (&slot, value) in run.slots[..len].iter().zip(values) {
             // SAFETY: the slot is lent to this run alone.
-            unsafe { ring.with_slot(slot, |empty| _ = empty.write(value)) };
+            unsafe { places.with_slot(slot as usize, |empty| _ = empty.write(value)) };
             run.filled += 1;
         }
         let values = run.filled;
@@ -137,7 +138,7 @@ impl<T> Drop for Run<'_, T> {
         for &slot in &self.slots[published..self.filled] {
             // SAFETY: the slot was not published, so it is still lent to this run and holds a value.
             // It is never lent again.
-            unsafe { ring.with_slot(slot as usize, |value| value.assume_init_drop()) };
+            unsafe { ring.places().with_slot(slot as usize, |value| value.assume_init_drop()) };
         }
     }
 }
