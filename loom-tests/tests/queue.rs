@@ -569,9 +569,8 @@ fn a_run_that_is_paid_for_holds_no_item_with_a_deadline() {
         offer(&sender, &[1, 2]);
         // It costs nothing, so it would fit in the run that pays for the item before it.
         let late = spawn(&sender, |sender| sender.with_cost(0).with_deadline(T0).try_send(3));
-        let receiving = thread::spawn(move || {
-            (receiver.try_recv_batch().flatten().fold(0, |sum, item| sum + item), receiver)
-        });
+        let receiving =
+            thread::spawn(move || (receiver.try_recv_batch().flatten().sum::<u8>(), receiver));
         assert_eq!((join(late), receiving.join().unwrap().0), (Ok(()), 1 + 2));
     });
 }
