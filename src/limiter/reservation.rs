@@ -1,9 +1,12 @@
 use core::fmt;
 use core::time::Duration;
 
-use crate::limit::Receipt;
+use super::{Front, Home};
+use crate::denied::Denied;
+use crate::limit::{Moment, Receipt};
+use crate::rule::Ask;
 use crate::sync::{AtomicU64, AtomicU128, Ordering};
-use crate::time::Timestamp;
+use crate::time::{Clock, Timestamp};
 
 /// State that a take can be given back to.
 ///
@@ -41,38 +44,27 @@ pub struct Reservation<'a> {
     owner: &'a dyn Undo,
     receipt: Receipt,
     booked_at: Timestamp,
-    ready_at: Timestamp,
 }
 
 impl<'a> Reservation<'a> {
-    pub(crate) fn new(
+    /// Books what `ask` asks for through `front`, whose takes `owner` can undo.
+    pub(crate) fn book(
         owner: &'a dyn Undo,
-        receipt: Receipt,
-        booked_at: Timestamp,
-        ready_at: Timestamp,
-    ) -> Self {
-        Self { owner, receipt, booked_at, ready_at }
-    }
-
-    /// A booking of zero permits.
-    pub(crate) fn empty(owner: &'a dyn Undo, now: Timestamp) -> Self {
-        Self::new(owner, Receipt::default(), now, now)
-    }
-
-    /// For an owner that passes on another's booking: the receipt, and when the permits are due.
-    #[cfg(feature = "alloc")]
-    pub(super) fn into_parts(self) -> (Receipt, Timestamp) {
-        (self.receipt, self.ready_at)
+        front: Front<'_, impl Home, impl Clock>,
+        ask: Ask,
+        moment: Moment,
+    ) -> Result<Self, Denied> {
+        Ok(Self { owner, receipt: front.reserve(ask, moment)?, booked_at: moment.time() })
     }
 
     /// The time from the booking until the permits are due.
     pub const fn delay(&self) -> Duration {
-        self.ready_at.saturating_duration_since(self.booked_at)
+        self.receipt.due.saturating_duration_since(self.booked_at)
     }
 
     /// When the permits are due.
     pub const fn ready_at(&self) -> Timestamp {
-        self.ready_at
+        Timestamp::from_nanos(self.booked_at.as_nanos() + self.delay().as_nanos() as u64)
     }
 
     /// Gives up permits that were not used, and tells whether they went back.
@@ -100,7 +92,7 @@ impl fmt::Debug for Reservation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reservation")
             .field("delay", &self.delay())
-            .field("ready_at", &self.ready_at)
+            .field("ready_at", &self.ready_at())
             .finish()
     }
 }

@@ -9,10 +9,10 @@ use core::time::Duration;
 use super::error::{RecvError, TryRecvError};
 use super::lane::Lane;
 use super::receiver::{Receiver, Review};
-use crate::limit::Limit;
+use crate::limit::{Limit, Moment};
 use crate::time::Timestamp;
 
-/// The most items that are paid for ahead of leaving.
+/// The most items in a run, counting the first, which pays alone.
 const LONGEST_RUN: usize = 64;
 /// A limit may treat a receiver that comes back soon after its permits were due as if it had come on
 /// time. None looks back further than this.
@@ -36,16 +36,16 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// ```
     ///
     /// # Paying for a run at once
-    /// `for_each`, `fold`, `count` and the other calls that cannot stop early are the fastest: they
-    /// pay for a run of up to 64 items before the first of them leaves. Those items then leave even
-    /// if a gate closes or a pause begins meanwhile. If your closure panics, the rest of the run
-    /// stays in the queue and must pay again.
+    /// `for_each`, `fold`, `count` and the other calls that cannot stop early are the fastest: after
+    /// one item, they pay for up to 63 more in one take. Those items then leave even if a gate closes
+    /// or a pause begins meanwhile. If your closure panics, the rest of them stay in the queue and
+    /// must pay again.
     ///
     /// A `for` loop, `take` and `collect` pay for each item as they get to it. So does every batch of
     /// a queue that has a review, deadlines, flows, an urgent lane or a [`PerCall`](crate::PerCall).
     #[inline]
     pub fn try_recv_batch(&mut self) -> impl Iterator<Item = Result<T, RecvError<T>>> {
-        self.try_recv_batch_at(self.limit.now())
+        Batch { left: self.capacity(), moment: Moment::read(&self.limit), receiver: self }
     }
 
     /// [`try_recv_batch`](Receiver::try_recv_batch) at `now`.
@@ -54,13 +54,13 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
         &mut self,
         now: Timestamp,
     ) -> impl Iterator<Item = Result<T, RecvError<T>>> {
-        Batch { left: self.capacity(), receiver: self, now }
+        Batch { left: self.capacity(), moment: now.into(), receiver: self }
     }
 }
 
 struct Batch<'a, T, L, R> {
     receiver: &'a mut Receiver<T, L, R>,
-    now: Timestamp,
+    moment: Moment,
     /// How many more items it may yield, so that it ends though senders keep up.
     left: usize,
 }
@@ -71,7 +71,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Iterator for Batch<'_, 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
-        match self.receiver.take_next::<true>(self.now) {
+        match self.receiver.take_next::<true>(self.moment) {
             Ok(item) => Some(Ok(item)),
             Err(TryRecvError::Closed) => None,
             Err(error) => error.into_final().map(Err),
@@ -89,9 +89,10 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Iterator for Batch<'_, 
             // does, is in debt after that, and so does not grant the whole run as one call.
             let is_run = self.may_begin_run();
             let Some(first) = self.next() else { return folded };
-            let paid = if is_run && first.is_ok() { self.pay_for_run() } else { 0 };
+            let is_run = is_run && first.is_ok();
             folded = add(folded, first);
-            if paid > 0 {
+            if is_run {
+                let paid = self.pay_for_run();
                 folded = self.fold_run(paid, folded, &mut add);
             }
         }
@@ -124,9 +125,14 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
     fn pay_for_run(&mut self) -> usize {
         let Receiver { lanes, limit, schedule, .. } = &mut *self.receiver;
         // A take can count from when the receiver was due, so the permits must have been there by then.
-        let was_late = self.now.saturating_duration_since(schedule.due) <= LONGEST_LATENESS;
-        let earliest = if was_late { schedule.due.min(self.now) } else { schedule.stamp(self.now) };
-        let (available, mut total) = (limit.available_at(earliest), 0);
+        let (moment, due) = (self.moment, schedule.due);
+        let lateness = moment.time().saturating_duration_since(due);
+        let earliest = if lateness <= LONGEST_LATENESS {
+            moment.put_back_to(due.min(moment.time()))
+        } else {
+            schedule.stamp(moment)
+        };
+        let (available, mut total) = (limit.plumb_available(earliest), 0);
         let len = lanes.plain.count_while(self.left.min(LONGEST_RUN - 1), |terms, alike| {
             let left = available - total;
             let accepted = match terms.cost.checked_mul(alike as u64) {
@@ -141,7 +147,7 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
         // A refusal means that another caller took the permits first. It tells when the whole run
         // would be due and not when the next item is, so the schedule must not remember it.
         let mut after = *schedule;
-        if len == 0 || after.take(limit, total, self.now).is_err() {
+        if len == 0 || after.take(limit, total, moment).is_err() {
             return 0;
         }
         *schedule = after;
@@ -157,12 +163,15 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
         add: &mut impl FnMut(B, Result<T, RecvError<T>>) -> B,
     ) -> B {
         let Receiver { lanes, limit, .. } = &mut *self.receiver;
+        if len == 0 {
+            return folded;
+        }
         let mut items = lanes.plain.pop_run();
         self.left -= len;
         for _ in 0..len {
             // Most limits grant this without a look. It is for a user's own limit that counts calls
             // and that `is_free_to_call` has missed: permits are then forfeited, and none exceeded.
-            if limit.try_acquire_at(0, self.now).is_err() {
+            if limit.try_acquire_at(0, self.moment.time()).is_err() {
                 break;
             }
             let Some(item) = items.next() else { break };

@@ -4,12 +4,14 @@
 #![allow(dead_code, unused_imports)]
 
 mod exact_bucket;
+mod plumbing;
 mod spans;
 
 use std::time::{Duration, Instant};
 
 pub use exact_bucket::ExactBucket;
 use penstock::{Control, Denied, Feedback, Limit, Quota, Timestamp};
+pub use plumbing::Plumbed;
 use proptest::test_runner::{Config, RngSeed};
 pub use spans::{assert_calls_within_quota, assert_within_quota};
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use penstock::queue::Review;
-use penstock::{Denied, Gate, Headroom, PerCall, WarmUp};
+use penstock::{Denied, Gate, Headroom, ManualClock, PerCall, WarmUp};
 
 use super::*;
 
@@ -211,6 +211,31 @@ fn a_closure_that_panics_leaves_the_rest_of_the_run_in_the_queue() {
     let outcome = catch_unwind(AssertUnwindSafe(|| batch.for_each(|item| assert_ne!(item, Ok(2)))));
     assert!(outcome.is_err());
     assert_eq!(in_runs(&mut receiver, T0), [3, 4, 5, 6, 7]);
+}
+
+#[test]
+fn a_limit_that_panics_as_a_run_pays_loses_no_item() {
+    let fuse = |n| {
+        assert!(n <= 1, "a run's take panics");
+        Ok(())
+    };
+    let (sender, mut receiver) = queue::bounded(8, Watched(ample(), fuse));
+    send_all(&sender, 0..8);
+    let mut received = Vec::new();
+    let batch = receiver.try_recv_batch_at(T0).flatten();
+    assert!(catch_unwind(AssertUnwindSafe(|| batch.for_each(|item| received.push(item)))).is_err());
+    assert!(received.into_iter().chain(receiver.drain()).eq(0..8));
+}
+
+#[test]
+fn each_member_of_a_group_judges_a_run_by_its_own_clock() {
+    let (early, late) = (ManualClock::new(), ManualClock::new());
+    late.set(at_secs(1_000));
+    let second = bucket(1, 100).with_clock(early.clone()).starting_empty();
+    early.set(at_secs(3));
+    let (sender, mut receiver) = queue::bounded(16, (ample().with_clock(late), second));
+    send_all(&sender, 0..16);
+    assert_eq!(receiver.try_recv_batch().count(), 3);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use penstock::plumbing::Call;
 use penstock::{Adjustable, Feedback, Limit, Quota, Reason, Settle, Timestamp};
 
 use super::script::Script;
@@ -61,6 +62,11 @@ impl Model {
         let [least, most] = self.spent;
         let most = step(most, self.earned(now.max(self.changed_at()))) + nanosecond(self.quota());
         self.spent = [step(least, self.earned(now)), most];
+        if self.eras.len() > 1 {
+            // After a lower quota, the old rate may pay for what is charged beyond the burst too.
+            let empty = self.earned(now.max(self.changed_at())) + amount(self.quota().burst());
+            self.spent[0] = self.spent[0].min(empty);
+        }
     }
 
     fn charge(&mut self, n: u64, now: Timestamp) {
@@ -75,6 +81,8 @@ impl Model {
         let (old, earned) = (self.quota(), self.earned(self.latest));
         self.eras.push((quota, self.latest, earned));
         self.spent = self.spent.map(|spent| spent.max(earned));
+        // The old rate goes on paying for what is beyond the new burst.
+        self.spent[0] = self.spent[0].min(earned + amount(quota.burst()));
         self.spent[1] += nanosecond(old) + nanosecond(quota);
         if !self.can_hold(0, self.latest) {
             self.spent[1] += 2 * PERMIT;
@@ -124,7 +132,7 @@ pub fn replay(bytes: &[u8]) {
                 let keep = if script.pick(4) == 0 { script.permits(quota.burst()) } else { 0 };
                 let need = if n == 0 { 0 } else { n.saturating_add(keep) };
                 let checked = limit.check_at(need, now);
-                let verdict = limit.take_at(n, keep, now);
+                let verdict = limit.plumb_take(Call::new(n, now).keeping(keep));
                 assert_eq!(checked.err(), verdict.as_ref().err().copied());
                 assert_eq!(verdict.is_ok(), need <= available);
                 match verdict {
@@ -148,10 +156,13 @@ pub fn replay(bytes: &[u8]) {
             6..=8 => {
                 let quota = quotas[usize::from(script.pick(3))];
                 limit.set_quota_at(quota, now);
+                if quota == model.quota() {
+                    continue;
+                }
                 assert_eq!(limit.quota(), quota);
                 model.change(quota, now);
                 if let Some((receipt, _)) = newest_take.take() {
-                    assert!(!limit.undo(receipt), "undone across a change");
+                    assert!(!limit.plumb_undo(receipt), "undone across a change");
                 }
             }
             9 if model.can_hold(n, now) => {
@@ -173,7 +184,7 @@ pub fn replay(bytes: &[u8]) {
             }
             12 => {
                 if let Some((receipt, spent)) = newest_take.take()
-                    && limit.undo(receipt)
+                    && limit.plumb_undo(receipt)
                 {
                     model.spent = spent;
                 }

@@ -1,33 +1,34 @@
 //! The calls that the keyed limiters share.
 
-use super::now::Now;
-use super::one_key::KeyCalls;
+use super::home::{KeyRule, KeyTable};
 use super::table::KeyHash;
-use super::uniform::{KeyRule, Uniform};
+use crate::limit::{Call, Limit, Moment};
+use crate::time::Clock;
 
 /// Enough misses in flight to hide the memory's latency.
 const BATCH: usize = 64;
 
 /// Decides in runs: first the lines of a whole run are fetched, then its keys are charged.
 #[inline]
-pub(super) fn decide_batch<R: KeyRule>(
-    table: &Uniform<R>,
+pub(super) fn decide_batch(
+    table: &KeyTable,
     mut hashes: impl Iterator<Item = KeyHash>,
+    (rule, clock): (impl KeyRule, &impl Clock),
     n: u64,
     verdicts: &mut [bool],
-    now: Now<'_>,
+    now: Moment,
 ) -> usize {
-    let mut decided = 0;
+    let (key, mut decided) = (|hash| table.key(hash, rule, clock), 0);
     for run in verdicts.chunks_mut(BATCH) {
         let mut fetched = [KeyHash::new(0); BATCH];
         let mut count = 0;
         for hash in hashes.by_ref().take(run.len()) {
-            table.key(hash).prefetch();
+            key(hash).prefetched();
             fetched[count] = hash;
             count += 1;
         }
         for (verdict, &hash) in run.iter_mut().zip(&fetched[..count]) {
-            *verdict = table.key(hash).take(n, 0, now).is_ok();
+            *verdict = key(hash).plumb_take(Call::new(n, now)).is_ok();
         }
         decided += count;
         if count < run.len() {
@@ -38,19 +39,21 @@ pub(super) fn decide_batch<R: KeyRule>(
     decided
 }
 
-/// Writes the calls that name no key, for a type with the fields `table`, `hasher`, `clock` and `keys`,
-/// and the method `count_owing`.
+/// Writes the calls that name no key, for a type with the fields `table`, `rule`, `hasher`, `clock`
+/// and `keys`, and the method `key_rule`.
 macro_rules! table_calls {
     ($keyed:ident) => {
         impl<K: ?Sized, C, S> $keyed<K, C, S> {
             /// Reads `clock` instead of the system's.
             pub fn with_clock<D: Clock>(self, clock: D) -> $keyed<K, D, S> {
-                $keyed { table: self.table, hasher: self.hasher, clock, keys: PhantomData }
+                let Self { table, rule, hasher, keys, .. } = self;
+                $keyed { table, rule, hasher, clock, keys }
             }
 
             /// Hashes keys with `hasher`. Call it before any key is used.
             pub fn with_hasher<H: BuildHasher>(self, hasher: H) -> $keyed<K, C, H> {
-                $keyed { table: self.table, hasher, clock: self.clock, keys: PhantomData }
+                let Self { table, rule, clock, keys, .. } = self;
+                $keyed { table, rule, hasher, clock, keys }
             }
 
             /// Hashes keys from a fixed seed, so that a replay crowds out the same keys. Call it
@@ -62,27 +65,62 @@ macro_rules! table_calls {
                 self.with_hasher(KeyHasher::seeded(seed))
             }
 
+            /// Makes room for a new key in a full table by forgetting another key's debt, so that a
+            /// flood of spoofed keys cannot lock real ones out.
+            ///
+            /// Of the 16 keys in the slots that the newcomer may take, the one that owes least is
+            /// forgotten. Its ban or pause stays in force. So a key gets back what it owed only when
+            /// the others owe at least as much. Under a flood of keys that each take n permits, a key
+            /// gains at most n each time, and one that owes more than n keeps its limit exactly. Give
+            /// the rule a burst above n.
+            ///
+            /// ```
+            /// use penstock::{Keyed, Quota, Timestamp};
+            ///
+            /// let joins = Keyed::<u32>::new(Quota::per_hour(3), 100).evicting();
+            /// let join = |address, n| joins.try_acquire_at(&address, n, Timestamp::ZERO).is_ok();
+            /// assert!(join(0, 3));
+            /// assert!((1..10_000).all(|address| join(address, 1)));
+            /// assert!(!join(0, 1));
+            /// ```
+            #[must_use]
+            pub fn evicting(mut self) -> Self {
+                self.table.is_evicting = true;
+                self
+            }
+
+            /// How many pauses have been cut short, or never placed, for want of room.
+            ///
+            /// There is room to pause and to ban as many keys as the capacity. Beyond that, the pause
+            /// that ends soonest gives way to a later one. A charge that a full table has to keep as
+            /// a pause counts here too if it is lost.
+            pub fn pauses_lost(&self) -> u64 {
+                self.table.holds.lost()
+            }
+
             /// The number of keys that the table was sized for.
             pub fn capacity(&self) -> usize {
                 self.table.capacity
             }
         }
 
-        impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
+        impl<K: ?Sized, C: Clock, S> $keyed<K, C, S> {
             /// Reads this limiter's clock.
             #[inline]
             pub fn now(&self) -> Timestamp {
                 self.clock.now()
             }
 
-            /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
-            pub fn occupancy(&self) -> usize {
-                self.occupancy_at(self.now())
+            #[inline(always)]
+            pub(crate) fn moment(&self) -> $crate::limit::Moment {
+                $crate::limit::Moment::of(&self.clock)
             }
 
-            /// [`occupancy`](Self::occupancy) at `now`.
-            pub fn occupancy_at(&self, now: Timestamp) -> usize {
-                self.count_owing(now)
+            twins! {
+                /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
+                pub fn occupancy / occupancy_at(&self; now) -> usize {
+                    self.table.debts.occupancy(self.key_rule(0), now().time())
+                }
             }
         }
 
@@ -97,117 +135,95 @@ macro_rules! table_calls {
 }
 pub(super) use table_calls;
 
-/// Writes the calls on keys too, for a type whose `table` is a [`Uniform`].
-macro_rules! keyed_calls {
-    ($keyed:ident) => {
-        table_calls!($keyed);
+/// Writes those calls and a few more, for a type whose one rule for all keys is at `$rule`.
+macro_rules! one_rule_calls {
+    ($keyed:ident, $($rule:ident).+) => {
+        $crate::limiter::keyed::common::table_calls!($keyed);
 
         impl<K: ?Sized, C, S> $keyed<K, C, S> {
+            fn key_rule(&self, _tier: usize) -> impl KeyRule {
+                &self.$($rule).+
+            }
+
             /// Lets keys that find no room share one bucket, instead of refusing them outright.
             ///
             /// What a key gets from that bucket comes on top of its own limit. When that bucket
             /// refuses, the reason is still [`Reason::Crowded`](crate::Reason::Crowded).
             #[must_use]
             pub fn with_overflow(mut self, quota: Quota) -> Self {
-                self.table.set_overflow(quota);
+                self.table.overflow = Some($crate::limiter::token_bucket::WordBucket::new(quota));
                 self
             }
         }
 
         impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
-            fn count_owing(&self, now: Timestamp) -> usize {
-                self.table.occupancy(now)
-            }
-
-            /// Takes `n` of `key`'s permits, or none.
-            ///
-            /// ```
-            /// use penstock::{Keyed, ManualClock, Quota};
-            ///
-            /// let users = Keyed::<str>::new(Quota::per_hour(1), 100);
-            /// let users = users.with_clock(ManualClock::new());
-            /// assert!(users.try_acquire("ada", 1).is_ok());
-            /// assert!(users.try_acquire("ada", 1).is_err());
-            /// assert!(users.try_acquire("bob", 1).is_ok());
-            /// ```
-            ///
-            /// # Errors
-            /// If they are not all there, or the table has no room for a new key.
-            #[inline]
-            pub fn try_acquire<Q: Hash + ?Sized>(&self, key: &Q, n: u64) -> Result<(), Denied>
-            where
-                K: Borrow<Q>,
-            {
-                self.table.key(hash_key(&self.hasher, key)).try_acquire(n, &self.clock)
-            }
-
-            /// [`try_acquire`](Self::try_acquire) at `now`.
-            ///
-            /// # Errors
-            /// If they are not all there, or the table has no room for a new key.
-            #[inline]
-            pub fn try_acquire_at<Q: Hash + ?Sized>(
-                &self,
+            #[inline(always)]
+            pub(crate) fn front<'a, Q: Hash + ?Sized>(
+                &'a self,
                 key: &Q,
-                n: u64,
-                now: Timestamp,
-            ) -> Result<(), Denied>
-            where
-                K: Borrow<Q>,
-            {
-                self.table.key(hash_key(&self.hasher, key)).take(n, 0, Now::given(now)).map(drop)
+            ) -> Front<'a, KeyHome<'a, impl KeyRule + use<'a, K, C, S, Q>>, C> {
+                self.table.key(hash_key(&self.hasher, key), &self.$($rule).+, &self.clock)
+            }
+        }
+    };
+}
+pub(super) use one_rule_calls;
+
+/// Writes the calls that take permits too.
+macro_rules! keyed_calls {
+    ($keyed:ident) => {
+        $crate::limiter::keyed::common::one_rule_calls!($keyed, rule);
+
+        impl<K: ?Sized, C: Clock, S: BuildHasher> $keyed<K, C, S> {
+            twins! {
+                /// Takes `n` of `key`'s permits, or none.
+                ///
+                /// ```
+                /// use penstock::{Keyed, ManualClock, Quota};
+                ///
+                /// let users = Keyed::<str>::new(Quota::per_hour(1), 100);
+                /// let users = users.with_clock(ManualClock::new());
+                /// assert!(users.try_acquire("ada", 1).is_ok());
+                /// assert!(users.try_acquire("ada", 1).is_err());
+                /// assert!(users.try_acquire("bob", 1).is_ok());
+                /// ```
+                ///
+                /// # Errors
+                /// If they are not all there, or the table has no room for a new key.
+                pub fn try_acquire / try_acquire_at[Q: Hash + ?Sized](&self, key: &Q, n: u64; now)
+                -> Result<(), Denied>, where [K: Borrow<Q>] {
+                    self.front(key).take_prefetching(n, now)
+                }
             }
 
-            /// Asks for `n` permits for each key in turn, with one clock read, and fetches ahead.
-            ///
-            /// It stops at the end of `keys` or of `verdicts`, and tells how many keys it decided,
-            /// whether granted or refused. Verdicts past that are set to `false`. The keys are
-            /// references, so keep each packet's key in the packet.
-            ///
-            /// ```
-            /// let players = penstock::Keyed::<u32>::new(penstock::Quota::per_hour(1), 100);
-            /// let packets = [(7, "move"), (7, "fire"), (8, "move")];
-            /// let mut verdicts = [false; 64];
-            /// let keys = packets.iter().map(|(player, _)| player);
-            /// let decided = players.try_acquire_batch(keys, 1, &mut verdicts);
-            /// assert_eq!(verdicts[..decided], [true, false, true]);
-            /// ```
-            #[inline]
-            pub fn try_acquire_batch<'k, Q: Hash + ?Sized + 'k>(
-                &self,
-                keys: impl IntoIterator<Item = &'k Q>,
-                n: u64,
-                verdicts: &mut [bool],
-            ) -> usize
-            where
-                K: Borrow<Q>,
-            {
-                let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
-                decide_batch(&self.table, hashes, n, verdicts, Now::read(&self.clock))
-            }
-
-            /// [`try_acquire_batch`](Self::try_acquire_batch) at `now`.
-            #[inline]
-            pub fn try_acquire_batch_at<'k, Q: Hash + ?Sized + 'k>(
-                &self,
-                keys: impl IntoIterator<Item = &'k Q>,
-                n: u64,
-                verdicts: &mut [bool],
-                now: Timestamp,
-            ) -> usize
-            where
-                K: Borrow<Q>,
-            {
-                let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
-                decide_batch(&self.table, hashes, n, verdicts, Now::given(now))
+            twins! {
+                /// Asks for `n` permits for each key in turn, with one clock read, and fetches ahead.
+                ///
+                /// It stops at the end of `keys` or of `verdicts`, and tells how many keys it decided,
+                /// whether granted or refused. Verdicts past that are set to `false`. The keys are
+                /// references, so keep each packet's key in the packet.
+                ///
+                /// ```
+                /// let players = penstock::Keyed::<u32>::new(penstock::Quota::per_hour(1), 100);
+                /// let packets = [(7, "move"), (7, "fire"), (8, "move")];
+                /// let mut verdicts = [false; 64];
+                /// let keys = packets.iter().map(|(player, _)| player);
+                /// let decided = players.try_acquire_batch(keys, 1, &mut verdicts);
+                /// assert_eq!(verdicts[..decided], [true, false, true]);
+                /// ```
+                pub fn try_acquire_batch / try_acquire_batch_at['k, Q: Hash + ?Sized + 'k](
+                    &self, keys: impl IntoIterator<Item = &'k Q>, n: u64, verdicts: &mut [bool]; now
+                ) -> usize, where [K: Borrow<Q>] {
+                    let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
+                    decide_batch(&self.table, hashes, (&self.rule, &self.clock), n, verdicts, now())
+                }
             }
 
             /// One key as a [`Limit`](crate::Limit): to peek, wait, settle, reset or join a group.
             ///
-            /// Making it, peeking and refunding insert nothing. A charge, an adopted count or a
-            /// pause needs a slot, and is dropped for a key that is crowded out; with an overflow
-            /// bucket, the charge goes there. A pause has no timestamp, and may read this limiter's
-            /// clock to find an idle slot: with timestamps of your own, give it a clock that agrees.
+            /// Making it, peeking and refunding insert nothing. If the table has no slot for a charge or
+            /// an adopted count, the key is refused for as long as that takes to refill. With an
+            /// overflow bucket, such a charge goes there too.
             ///
             /// ```
             /// use penstock::{Control, Keyed, Limit, ManualClock, Quota};
@@ -227,7 +243,7 @@ macro_rules! keyed_calls {
             where
                 K: Borrow<Q>,
             {
-                OneKey { key: self.table.key(hash_key(&self.hasher, key)), clock: &self.clock }
+                self.front(key).prefetched()
             }
         }
     };

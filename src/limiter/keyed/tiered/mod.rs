@@ -1,10 +1,15 @@
 //! A keyed table with several quotas, which can change while it is in use.
 
-mod holds;
-pub(super) mod key;
+mod calls;
 mod limiter;
-mod state;
-pub(super) mod tier;
-pub(super) mod words;
+mod lowering;
+mod rule;
+mod tier;
 
 pub use limiter::Tiered;
+pub(crate) use tier::Tier;
+#[cfg(feature = "host")]
+pub(crate) use {
+    calls::tiered_calls,
+    limiter::{check_tiers, debts_capacity},
+};

@@ -8,7 +8,9 @@
 
 use core::time::Duration;
 
-use crate::rule::{Quota, Refill};
+use super::rule::SHRUNK;
+use crate::limit::Moment;
+use crate::rule::{Quota, Rate, Refill};
 use crate::sync::{AtomicU64, Ordering, Versioned, fence};
 use crate::time::{Clock, Timestamp};
 
@@ -24,6 +26,16 @@ pub(crate) struct Tier {
     setting: Versioned<WORDS>,
     /// T of the latest announcement, or [`UNDECIDED`].
     change_time: AtomicU64,
+    /// The highest [`Rate`] that the tier has had. Relaxed: it is raised before a quota is announced,
+    /// and read after the setting.
+    fastest: AtomicU64,
+    /// The table's floor for the keys of this tier.
+    pub(super) floor: AtomicU64,
+    /// The rate in force and the one that pays for [shrunk](super::lowering) debts. Relaxed: they
+    /// change only while no state is flagged, and the CAS that flags a state publishes them.
+    shrinking: [AtomicU64; 2],
+    /// Zeros in place of padding, which would put whatever was on the stack into a file.
+    unused: [AtomicU64; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -61,13 +73,40 @@ impl Setting {
 
 impl Tier {
     pub(crate) fn new(quota: Quota) -> Self {
-        let setting = Setting {
-            step: 0,
-            refill: Refill::new(quota),
-            quota: Some(quota),
-            not_before: Timestamp::ZERO,
-        };
-        Self { setting: Versioned::new(setting.to_words()), change_time: AtomicU64::new(0) }
+        let (refill, not_before) = (Refill::new(quota), Timestamp::ZERO);
+        let setting = Setting { step: 0, refill, quota: Some(quota), not_before };
+        let [change_time, fastest, floor] = [0, Rate::of(quota).0, 0].map(AtomicU64::new);
+        let (shrinking, unused) = Default::default();
+        let setting = Versioned::new(setting.to_words());
+        Self { setting, change_time, fastest, floor, shrinking, unused }
+    }
+
+    #[inline]
+    pub(super) fn fastest(&self) -> Rate {
+        Rate(self.fastest.load(Ordering::Relaxed))
+    }
+
+    /// Sets the words that were padding in version 1 of a table's file, and may hold anything.
+    #[cfg(feature = "host")]
+    pub(crate) fn upgrade(&self, fastest: Rate) {
+        self.fastest.store(fastest.0, Ordering::Relaxed);
+        for word in self.shrinking.iter().chain(&self.unused).chain([&self.floor]) {
+            word.store(0, Ordering::Relaxed);
+        }
+    }
+
+    /// The two rates by which the excess of `state` is shrunk, the lower first. They are equal if it
+    /// is not shrunk.
+    pub(super) fn shrinking(&self, state: u128) -> [Rate; 2] {
+        let read =
+            |word: &AtomicU64| if state & SHRUNK == 0 { 1 } else { word.load(Ordering::Relaxed) };
+        self.shrinking.each_ref().map(read).map(Rate)
+    }
+
+    pub(super) fn set_shrinking(&self, rates: [Rate; 2]) {
+        for (word, rate) in self.shrinking.iter().zip(rates) {
+            word.store(rate.0, Ordering::Relaxed);
+        }
     }
 
     /// The running total in force, unless a change is under way.
@@ -88,26 +127,20 @@ impl Tier {
         self.read().quota
     }
 
-    /// From `time`, or else from a reading of `clock`. For one setter at a time.
-    pub(super) fn set(&self, quota: Quota, time: Option<Timestamp>, clock: &dyn Clock) {
+    /// From the time that was given, or else from a new reading of `clock`. For one setter at a time.
+    pub(super) fn set(&self, quota: Quota, now: Moment, clock: &dyn Clock) {
+        self.fastest.fetch_max(Rate::of(quota).0, Ordering::Relaxed);
         let last = self.settled(clock);
         if announces(self.read().step) {
             // Its setter has died, and its time is about to be overwritten.
             self.setting.write(last.to_words());
         }
         let step = last.step | 1;
-        let decided = time.map_or(UNDECIDED | step, in_range);
+        let decided = if now.is_current() { UNDECIDED | step } else { in_range(now.time()) };
         // Release: see `agree_on_time`.
         self.change_time.store(decided, Ordering::Release);
-        self.setting.write(
-            Setting {
-                step,
-                quota: Some(quota),
-                not_before: time.unwrap_or_else(|| clock.now()),
-                ..last
-            }
-            .to_words(),
-        );
+        self.setting
+            .write(Setting { step, quota: Some(quota), not_before: now.time(), ..last }.to_words());
         // SeqCst: the clock must not be read before callers can see the announcement.
         fence(Ordering::SeqCst);
         self.setting.write(self.settled(clock).to_words());
