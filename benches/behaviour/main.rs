@@ -1,13 +1,23 @@
-//! What a mean hides: tails, overload, late wake-ups and memory. `cargo bench --bench behaviour`.
+//! What a mean hides: cold calls, tails, overload, late wake-ups and memory.
+//!
+//! Run it with `cargo bench --bench behaviour`.
 
 #[path = "../common/mod.rs"]
 mod common;
 mod flood;
 mod herd;
+#[path = "../ratios/on_quanta.rs"]
+mod on_quanta;
 mod overload;
 mod pace;
+mod seldom;
 mod tail;
 mod wake;
+
+/// For the crate's own files that `on_quanta` compiles.
+mod sync {
+    pub use std::sync::atomic::{AtomicU64, Ordering, fence};
+}
 
 /// Prints a table, from a run that is shorter by the given factor.
 type Report = fn(u64);
@@ -15,12 +25,13 @@ type Report = fn(u64);
 fn main() {
     penstock::SystemClock::init();
     common::name_the_cpu();
-    // As in criterion, `--test` asks for a smoke test, and a bare word picks what runs.
+    // As in criterion, `--test` asks for a smoke test, and a bare word picks the tables.
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let shrink = if has("--bench") && !has("--test") { 1 } else { 100 };
     let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
-    let reports: [(&str, Report); 6] = [
+    let reports: [(&str, Report); 7] = [
+        ("seldom", seldom::report),
         ("tail", tail::report),
         ("overload", overload::report),
         ("wake", wake::report),
@@ -33,6 +44,12 @@ fn main() {
             report(shrink);
         }
     }
+}
+
+/// A second bare word picks the rows of `seldom`, `tail` and `overload`, as in `-- overload Local`.
+fn is_wanted(row: &str) -> bool {
+    let mut words = std::env::args().skip(1).filter(|argument| !argument.starts_with('-'));
+    words.nth(1).is_none_or(|word| row.contains(&word))
 }
 
 /// The median, the 99th and the 99.9th percentile.

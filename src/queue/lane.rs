@@ -1,7 +1,7 @@
 //! The receiver's end of one lane: the ring, with the backlog ahead of it.
 
 use super::backlog::Backlog;
-use super::entry::Entry;
+use super::entry::{Entry, Terms};
 use super::ring::Consumer;
 use super::rounds::Rounds;
 use super::shared::Room;
@@ -18,6 +18,8 @@ pub(super) struct Lane<T> {
     /// How many items have expired while the one that is next now has been next.
     overtakes: usize,
     room: Arc<Room>,
+    /// Whether items have left that [`Lane::finish_batch`] has yet to announce.
+    has_unannounced_room: bool,
 }
 
 impl<T> Lane<T> {
@@ -30,22 +32,50 @@ impl<T> Lane<T> {
         let flows = room.flows.as_ref();
         let rounds = flows.map(|flows| Rounds::new(flows.count(), flows.cap())).transpose()?;
         let backlog = Backlog::new(name, ring.capacity(), flows.map_or(1, |flows| flows.count()))?;
-        Ok(Self { ring, backlog, rounds, overtakes: 0, room })
+        Ok(Self { ring, backlog, rounds, overtakes: 0, room, has_unannounced_room: false })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_item(&mut self) -> bool {
         !self.backlog.is_empty() || self.ring.has_value()
     }
 
     /// The item that leaves next. It stays so until it is popped or expires.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_next<R>(&mut self, access: impl FnOnce(&mut Entry<T>) -> R) -> Option<R> {
         if !self.uses_backlog() {
             return self.ring.peek(access);
         }
         let flow = self.next_in_backlog()?;
         self.backlog.front(flow).map(access)
+    }
+
+    /// Counts the items that leave next, up to `most`, until `accept` turns one down. The count is
+    /// zero where items can leave in another order than they came in.
+    ///
+    /// `accept` is shown some terms, and how many items in a row have them. It tells how many of
+    /// those it accepts.
+    #[inline]
+    pub(super) fn count_while(
+        &mut self,
+        most: usize,
+        mut accept: impl FnMut(Terms, usize) -> usize,
+    ) -> usize {
+        if self.uses_backlog() {
+            return 0;
+        }
+        // The items of one batch all have the same terms.
+        self.ring.count_while(most, |entry, alike| accept(entry.terms, alike))
+    }
+
+    /// Takes the items that [`Lane::count_while`] has counted, each as [`Lane::pop_in_batch`] does.
+    #[inline(always)]
+    pub(super) fn pop_run(&mut self) -> impl Iterator<Item = T> {
+        let (room, has_unannounced_room) = (&*self.room, &mut self.has_unannounced_room);
+        self.ring.take_and_free().map(move |entry| {
+            *has_unannounced_room |= !room.announce_if_watched();
+            entry.item
+        })
     }
 
     /// Takes the next item, for which `paid` permits have been taken.
@@ -56,6 +86,25 @@ impl<T> Lane<T> {
         }
         let entry = self.ring.take()?;
         Some(self.release(entry))
+    }
+
+    /// [`Lane::pop`] for a caller that will call [`Lane::finish_batch`]. It can save a fence.
+    #[inline(always)]
+    pub(super) fn pop_in_batch(&mut self, paid: u64) -> Option<T> {
+        if self.uses_backlog() {
+            return self.pop_from_backlog(paid);
+        }
+        let entry = self.ring.take()?;
+        self.ring.free_one();
+        self.has_unannounced_room |= !self.room.announce_if_watched();
+        Some(entry.item)
+    }
+
+    #[inline]
+    pub(super) fn finish_batch(&mut self) {
+        if core::mem::take(&mut self.has_unannounced_room) {
+            self.room.finish_batch();
+        }
     }
 
     #[inline]
@@ -89,9 +138,14 @@ impl<T> Lane<T> {
         self.backlog.soonest_deadline()
     }
 
-    /// Refuses all later items, unless one is waiting.
+    /// Refuses all later items, unless one is waiting or a batch is in mid-send.
     pub(super) fn seal(&mut self) -> bool {
         self.backlog.is_empty() && self.ring.seal()
+    }
+
+    /// Lets a seal succeed though a batch is in mid-send. Its sender then drops its items.
+    pub(super) fn give_up_on_batches(&mut self) {
+        self.ring.give_up_on_runs();
     }
 
     pub(super) fn len(&self) -> usize {
