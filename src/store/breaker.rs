@@ -50,6 +50,13 @@ pub(super) struct ConnectError {
     port_closed: bool,
 }
 
+#[cfg(feature = "postgres")]
+impl ConnectError {
+    pub(super) fn is_turned_away(&self) -> bool {
+        self.error.kind() == ErrorKind::TurnedAway
+    }
+}
+
 impl From<Error> for ConnectError {
     fn from(error: Error) -> Self {
         Self { error, port_closed: false }

@@ -6,7 +6,7 @@ use std::{fmt, format_args};
 use crate::config_error::ConfigError;
 use crate::denied::Denied;
 
-/// A refusal by the limit, or trouble with the store. It never shows a password.
+/// A refusal by the limit, or trouble with the store. It never shows a password or a key.
 #[derive(Clone, Debug)]
 pub struct Error(Cause);
 
@@ -26,8 +26,8 @@ pub enum ErrorKind {
     Unavailable,
     /// The request was sent and no reply came. Its permits may have been taken.
     OutcomeUnknown,
-    /// The server turned the client away, as for a wrong password or a missing permission, or is
-    /// too old.
+    /// The server turned the client away, as for a wrong password or a missing permission. Or it
+    /// cannot keep a limit, as when it is too old or evicts keys.
     TurnedAway,
     /// The key holds a value that this limiter did not write. It was left as it is.
     ForeignValue,
@@ -53,6 +53,13 @@ impl Error {
             ErrorKind::OutcomeUnknown,
             format_args!("the server's reply is malformed: {cause}"),
         )
+    }
+
+    /// It does not name the key, which may be a secret such as an API token.
+    pub(super) fn foreign_value(server: &str) -> Self {
+        let message =
+            format_args!("the key holds a value on {server} that this limiter did not write");
+        Self::new(ErrorKind::ForeignValue, message)
     }
 
     /// The same error, for a request that could not have taken permits.

@@ -9,6 +9,7 @@
 //! | `connection` | one async connection that all callers share, replaced when it fails |
 //! | `blocking`, `own_runtime` | run async code, and an async driver, for a blocking caller |
 //! | `fork` | keeps a child process off its parent's connections and permits |
+//! | `pem`, `tls` | certificates and TLS settings |
 //! | `lease` | permits drawn ahead of need |
 //! | `record`, `sweeper`, `turn` | for servers that run no script: a key's state, clearing idle keys, waiting in line |
 
@@ -26,6 +27,8 @@ mod limiters;
 mod options;
 #[cfg(any(feature = "postgres", feature = "zookeeper"))]
 mod own_runtime;
+#[cfg(any(feature = "redis", feature = "postgres", feature = "zookeeper-tls"))]
+mod pem;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "postgres", feature = "zookeeper"))]

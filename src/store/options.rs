@@ -1,7 +1,9 @@
-use std::fmt;
+use std::string::String;
 use std::time::Duration;
 use std::vec::Vec;
+use std::{fmt, format_args};
 
+use super::error::Error;
 use crate::config_error::ConfigError;
 use crate::rule::Quota;
 
@@ -30,8 +32,8 @@ pub enum OnFailure {
 
 /// Settings for `connect_with`, which checks their ranges.
 ///
-/// Every store has this one type. None ignores a setting: history on any store but Redis, and
-/// certificates on a connection without TLS, which ZooKeeper's always is, are refused on connecting.
+/// Every store has this one type. None ignores a setting: one that belongs to another store, or a
+/// certificate for a connection without TLS, is refused on connecting.
 ///
 /// ```
 /// # #[cfg(feature = "redis-plain")] {
@@ -54,6 +56,8 @@ pub struct Options {
     /// The chain and the key.
     pub(super) client_certificate: Option<(Vec<u8>, Vec<u8>)>,
     pub(super) lazy: bool,
+    pub(super) accepts_eviction: bool,
+    pub(super) schema: Option<String>,
 }
 
 impl Options {
@@ -67,6 +71,8 @@ impl Options {
             root_certificates: None,
             client_certificate: None,
             lazy: false,
+            accepts_eviction: false,
+            schema: None,
         }
     }
 
@@ -120,6 +126,37 @@ impl Options {
         Self { lazy: true, ..self }
     }
 
+    /// Lets a limiter use a Redis that evicts keys when it is full, or that will not say if it does.
+    ///
+    /// An evicted key starts full again and loses its pause, and nothing reports that. Without this
+    /// option such a server is refused. Only Redis has it.
+    pub fn with_eviction_accepted(self) -> Self {
+        Self { accepts_eviction: true, ..self }
+    }
+
+    /// Uses the table in this schema, and makes it there if it is missing. Only PostgreSQL has it.
+    ///
+    /// Without it, a limiter uses the database's one table, in whichever schema that is. The name is
+    /// taken as it is written, with no quotes and no change of case.
+    pub fn with_schema(self, schema: impl Into<String>) -> Self {
+        Self { schema: Some(schema.into()), ..self }
+    }
+
+    /// Refuses an option that only a store other than `store` has.
+    pub(super) fn check_store(&self, store: &str) -> Result<(), Error> {
+        let particular = [
+            ("history", "Redis", !self.history.is_zero()),
+            ("eviction_accepted", "Redis", self.accepts_eviction),
+            ("schema", "PostgreSQL", self.schema.is_some()),
+        ];
+        match particular.into_iter().find(|&(_, owner, is_set)| is_set && owner != store) {
+            Some((option, owner, _)) => Err(Error::invalid(format_args!(
+                "{store} has no option {option}: only {owner} does"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The name of an option that is set, and would be ignored on a plain connection.
     pub(super) fn needing_tls(&self) -> Option<&'static str> {
         let roots = self.root_certificates.as_ref().map(|_| "root_certificates");
@@ -148,6 +185,8 @@ impl fmt::Debug for Options {
             .field("history", &self.history)
             .field("max_connections", &self.max_connections)
             .field("lazy", &self.lazy)
+            .field("accepts_eviction", &self.accepts_eviction)
+            .field("schema", &self.schema)
             .finish_non_exhaustive()
     }
 }

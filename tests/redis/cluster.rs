@@ -3,6 +3,7 @@ use std::time::Instant;
 use penstock::Rule;
 use penstock::redis::{ErrorKind, Options};
 
+use crate::fitness::assert_turned_away;
 use crate::support::*;
 
 in_both_modes!(
@@ -12,6 +13,7 @@ in_both_modes!(
     a_lazy_limiter_that_was_never_redirected_follows_a_failover,
     a_frozen_node_fails_only_its_own_keys,
     a_node_that_has_left_the_cluster_is_left_too,
+    any_node_leads_to_the_rest_and_one_primary_that_evicts_is_refused,
 );
 
 const SLOTS: [(u16, u16); 3] = [(0, 5_460), (5_461, 10_922), (10_923, 16_383)];
@@ -33,9 +35,12 @@ fn cluster(spare: usize) -> Vec<Server> {
             node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
         }
     }
-    let formed = |node: &Server| node.run::<String>("CLUSTER INFO").contains("cluster_state:ok");
-    eventually("the cluster forms", || nodes.iter().all(formed));
+    eventually("the cluster forms", || nodes.iter().all(is_formed));
     nodes
+}
+
+fn is_formed(node: &Server) -> bool {
+    node.run::<String>("CLUSTER INFO").contains("cluster_state:ok")
 }
 
 fn id(node: &Server) -> String {
@@ -115,6 +120,16 @@ fn replicated(mode: Mode, options: Options) -> (Vec<Server>, Limiter, String) {
     (nodes, limiter, key)
 }
 
+fn any_node_leads_to_the_rest_and_one_primary_that_evicts_is_refused(mode: Mode) {
+    let (mut nodes, _, key) = replicated(mode, patient());
+    let from_replica = mode.connect(&nodes[3].url(), no_refill(3), patient()).unwrap();
+    assert_eq!(from_replica.usage(&key).unwrap().used(), 2);
+    nodes[1].kill();
+    mode.connect(&nodes[0].url(), no_refill(3), patient()).unwrap();
+    nodes[2].run::<()>("CONFIG SET maxmemory 100mb maxmemory-policy allkeys-lru");
+    assert_turned_away(mode.connect(&nodes[0].url(), no_refill(3), patient()), "maxmemory-policy");
+}
+
 fn assert_follows_a_failover(mode: Mode, options: Options) {
     let (mut nodes, limiter, key) = replicated(mode, options);
     nodes[0].kill();
@@ -161,10 +176,13 @@ fn a_node_that_has_left_the_cluster_is_left_too(mode: Mode) {
     let nodes = cluster(0);
     let limiter = mode.connect(&nodes[0].url(), no_refill(1), patient()).unwrap();
     let key = key_on(&nodes, 0);
-    let hand_over = format!("CLUSTER SETSLOT {} NODE {}", slot(&nodes[0], &key), id(&nodes[1]));
-    nodes[1].run::<()>("CLUSTER BUMPEPOCH");
-    nodes.iter().for_each(|node| node.run::<()>(&hand_over));
+    // All of its slots must find a new owner. Valkey takes a node that has been reset for a failed
+    // one at once, and a Cluster with a slot on a failed node serves nothing.
+    let (forget, staying) = (format!("CLUSTER FORGET {}", id(&nodes[0])), &nodes[1..]);
+    staying.iter().for_each(|node| node.run::<()>(&forget));
     nodes[0].run::<()>("CLUSTER RESET HARD");
+    nodes[1].run::<()>(&format!("CLUSTER ADDSLOTSRANGE {} {}", SLOTS[0].0, SLOTS[0].1));
+    eventually("the others agree", || staying.iter().all(is_formed));
     recovers(|| limiter.try_acquire(&key, 1).is_ok());
     assert!(nodes[0].count("errorstat_CLUSTERDOWN:count=") > 0);
     assert_eq!(nodes[1].run::<u64>("DBSIZE"), 1);

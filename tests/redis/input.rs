@@ -44,6 +44,7 @@ fn options_and_names_out_of_range_are_refused() {
         (Options::new().with_timeout(Duration::MAX), "timeout"),
         (Options::new().with_max_connections(0), "max_connections"),
         (Options::new().with_history(Duration::from_secs(10_001)), "history"),
+        (Options::new().with_schema("limits"), "only PostgreSQL"),
         (Options::new().with_root_certificates("text"), "rediss://"),
         (
             Options::new()

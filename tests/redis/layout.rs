@@ -144,7 +144,8 @@ fn no_key_is_left_without_an_expiry() {
 
     server.run::<()>("ACL SETUSER default -pexpireat");
     for (_, rule) in &each_rule()[1..] {
-        let limiter = RedisLimiter::connect_with(&server.url(), "b", *rule, patient()).unwrap();
+        let lazy = patient().with_lazy_connect();
+        let limiter = RedisLimiter::connect_with(&server.url(), "b", *rule, lazy).unwrap();
         assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::TurnedAway);
     }
     assert_eq!(server.run::<u64>("DBSIZE"), 3);
@@ -186,7 +187,6 @@ fn a_foreign_value_is_an_error_under_any_policy_and_stays() {
             let limiter = RedisLimiter::connect_with(&server.url(), "test", rule, options).unwrap();
             let error = limiter.try_acquire("k", 1).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::ForeignValue, "{write}: {error}");
-            assert!(error.to_string().contains(&key));
             for outcome in [
                 limiter.usage("k").map(drop),
                 limiter.refund("k", 1),

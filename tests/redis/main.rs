@@ -6,6 +6,7 @@ mod bucket;
 mod cluster;
 mod control;
 mod failures;
+mod fitness;
 #[cfg(unix)]
 mod fork;
 mod input;

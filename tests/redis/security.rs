@@ -23,7 +23,7 @@ fn passwords_users_and_databases_come_from_the_url(mode: Mode) {
     let server = Server::start();
     // The permissions that the manual lists.
     server.run::<()>(
-        "ACL SETUSER gate on >sesame/@:# ~penstock:* +ping +select +eval +evalsha +time +get +set \
+        "ACL SETUSER gate on >sesame/@:# ~penstock:* +ping +info +select +eval +evalsha +time +get +set \
          +lindex +llen +lrange +lset +ltrim +rpush +pexpireat +asking +cluster|slots",
     );
     let mut admin = server.connection();

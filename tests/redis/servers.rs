@@ -24,6 +24,8 @@ fn old_server(version: &'static str, hello: bool) -> String {
                 "HELLO" if hello => {
                     format!("*4\r\n{}", ["server", "redis", "version", version].map(bulk).concat())
                 }
+                "INFO" if hello => bulk("# Memory\r\nmaxmemory:0\r\n"),
+                "EVAL" => "*0\r\n".into(),
                 "INFO" if !hello => bulk(&format!("# Server\r\nredis_version:{version}\r\n")),
                 _ => "-ERR unknown command\r\n".into(),
             };

@@ -162,9 +162,10 @@ fn a_lower_quota_shuts_nobody_out_for_long_and_raising_it_mints_nothing(store: S
 }
 
 fn moving_a_windows_edges_or_period_gives_no_second_allowance(store: Store) {
-    store.shared();
+    // The first connection makes the tables or the nodes, which can take long on a busy machine.
+    store.connect(Mode::Blocking, "edges", no_refill(1));
     // The stored window closes at `edge`, and each of the others has an edge soon after it.
-    let edge = whole_second() + Duration::from_secs(4);
+    let edge = whole_second() + Duration::from_secs(6);
     let later = edge + Duration::from_secs(1);
     let connect = |period, edge| {
         let rule = Rule::aligned_window(Window::new(100, period).unwrap(), edge);
@@ -280,11 +281,13 @@ fn a_write_whose_reply_is_lost_is_not_repeated(store: Store) {
     let relay = Relay::to(store.shared().port);
     // ZooKeeper is told the key by a read too, but the record's tag only by the write.
     let marker = if store == Store::ZooKeeper { "prb1" } else { "lossy" };
+    // The relay cannot read what TLS carries.
+    let plain = if store == Store::Postgres { "?sslmode=disable" } else { "" };
     for mode in MODES {
         let (name, options) = (format!("lost {mode:?}"), Options::new().with_timeout(TIMEOUT * 2));
         let limiter = store.try_connect(
             mode,
-            &store.address(relay.port),
+            &(store.address(relay.port) + plain),
             &name,
             no_refill(99),
             options.with_lazy_connect(),

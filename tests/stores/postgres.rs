@@ -1,78 +1,76 @@
 //! What is particular to PostgreSQL.
 
-use std::fs;
 use std::time::Duration;
 
 use penstock::{Control, FixedWindow, Quota, Rule, SlidingWindow, Timestamp, TokenBucket, Window};
 use tokio_postgres::{Client, NoTls};
 
+use crate::certificates;
 use crate::limiter::Store::Postgres;
 use crate::limiter::*;
 use crate::relay::{Fault, Relay};
-use crate::servers::{self, Disk, Server, eventually, find};
+use crate::servers::{self, Disk, Server, eventually};
 
 /// The start of 2090, in Unix microseconds.
 const START: u64 = 3_786_912_000_000_000;
 const SECOND: u64 = 1_000_000;
 
-/// The shared server. The user `gate` needs a password, `certified` a certificate, and `lone` nothing.
+/// The shared server, which also has a socket in its directory. The user `gate` needs a password,
+/// `certified` a certificate, and `plain` a connection without TLS.
 pub fn with_passwords_and_tls() -> Server {
     let server = servers::with_empty_cluster();
-    let openssl = find("openssl", [], "openssl");
-    for (name, subject) in
-        [("ca", "ca"), ("other", "other"), ("server", "server"), ("client", "certified")]
-    {
-        let signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-        let signer = if name == "server" || name == "client" { signed } else { "" };
-        let arguments = format!(
-            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={subject} \
-             -keyout {name}.key -out {name}.crt {signer}"
-        );
-        server.run(&openssl, &arguments);
-    }
-    let logins = "host all postgres,lone 127.0.0.1/32 trust\nhost all gate 127.0.0.1/32 scram-sha-256\n\
-        hostssl all certified 127.0.0.1/32 cert\n";
+    certificates::make(&server);
+    let logins = "host all gate 127.0.0.1/32 scram-sha-256\n\
+        hostssl all certified 127.0.0.1/32 cert\nhost all certified 127.0.0.1/32 reject\n\
+        hostssl all plain 127.0.0.1/32 reject\nhost all all 127.0.0.1/32 trust\nlocal all all trust\n";
     server.write("data/pg_hba.conf", logins);
-    let tls = "-c ssl=on -c ssl_cert_file=../server.crt -c ssl_key_file=../server.key -c ssl_ca_file=../ca.crt";
-    servers::start_postgres(server, Disk::Unsynced, tls)
+    let settings = format!(
+        "-c ssl=on -c ssl_cert_file=../server.crt -c ssl_key_file=../server.key \
+         -c ssl_ca_file=../ca.crt -c unix_socket_directories={}",
+        server.directory.display()
+    );
+    servers::start_postgres(server, Disk::Unsynced, &settings)
 }
 
-/// A schema of one test's own, and a superuser's session in it.
-struct Schema {
-    url: String,
+/// A database of one test's own, and a superuser's session in it.
+pub struct Database {
+    pub url: String,
     admin: Client,
 }
 
-impl Schema {
-    fn new(name: &str) -> Self {
-        let server = Postgres.address(Postgres.shared().port);
-        let schema = Self::at(format!("{server}?options=-c%20search_path%3D{name}"));
-        schema.run(&format!("CREATE SCHEMA {name}"));
-        schema
+impl Database {
+    /// Its URL leads into a schema of the same name.
+    pub fn new(name: &str) -> Self {
+        let port = Postgres.shared().port;
+        Self::at(Postgres.address(port)).run(&format!("CREATE DATABASE {name}"));
+        let path = format!("options=-c%20search_path%3D{name}");
+        let database = Self::at(format!("postgres://postgres@127.0.0.1:{port}/{name}?{path}"));
+        database.run(&format!("CREATE SCHEMA {name}"));
+        database
     }
 
-    fn at(url: String) -> Self {
+    pub fn at(url: String) -> Self {
         let (admin, socket) = block_on(tokio_postgres::connect(&url, NoTls)).unwrap();
         RUNTIME.spawn(socket);
         Self { url, admin }
     }
 
-    fn limiter(&self, name: &str, rule: Rule) -> Box<dyn Limiter> {
+    pub fn limiter(&self, name: &str, rule: Rule) -> Box<dyn Limiter> {
         Postgres.connect_to(&self.url, name, rule)
     }
 
     #[track_caller]
-    fn run(&self, statements: &str) {
+    pub fn run(&self, statements: &str) {
         block_on(self.admin.batch_execute(statements)).unwrap();
     }
 
     #[track_caller]
-    fn text(&self, expression: &str) -> String {
+    pub fn text(&self, expression: &str) -> String {
         let query = format!("SELECT ({expression})::text");
         block_on(self.admin.query_typed_one(&query, &[])).unwrap().get(0)
     }
 
-    /// From now on the server's time stands at [`START`], until [`Schema::set`] moves it.
+    /// From now on the server's time stands at [`START`], until [`Database::set`] moves it.
     fn stop_the_clock(&self) {
         self.limiter("makes the layout", no_refill(1));
         self.run(&format!(
@@ -100,8 +98,8 @@ impl Schema {
 
 #[test]
 fn verdicts_are_the_local_limiters_on_the_servers_time() {
-    let schema = Schema::new("model");
-    schema.stop_the_clock();
+    let database = Database::new("model");
+    database.stop_the_clock();
     let period = Duration::from_micros(1_000);
     let (quota, window) = (Quota::new(7, period).unwrap(), Window::new(7, period).unwrap());
     let boundary = Timestamp::from_nanos(123_000);
@@ -111,12 +109,12 @@ fn verdicts_are_the_local_limiters_on_the_servers_time() {
         (Rule::aligned_window(window, boundary), &FixedWindow::aligned(window, boundary)),
         (Rule::sliding_window(window), &SlidingWindow::new(window)),
     ];
-    let limiters = twins.map(|(rule, _)| schema.limiter(&format!("{rule:?}"), rule));
+    let limiters = twins.map(|(rule, _)| database.limiter(&format!("{rule:?}"), rule));
     let wait = |wait: Option<Duration>| wait.unwrap().as_nanos().div_ceil(1_000);
     let mut micros = 0;
     for step in 0..80 {
         micros += step * 7_919 % 400;
-        let (now, n) = (schema.set(micros), step * 31 % 4 + 1);
+        let (now, n) = (database.set(micros), step * 31 % 4 + 1);
         for (limiter, (rule, local)) in limiters.iter().zip(twins) {
             let expected =
                 local.try_acquire_at(n, now).map_err(|denied| wait(denied.retry_after()));
@@ -126,7 +124,7 @@ fn verdicts_are_the_local_limiters_on_the_servers_time() {
         }
     }
     assert_eq!(
-        schema.text("SELECT bool_and(folded > 0 AND length(log) < 16 * 56) FROM penstock_v1"),
+        database.text("SELECT bool_and(folded > 0 AND length(log) < 16 * 56) FROM penstock_v1"),
         "true"
     );
 }
@@ -139,15 +137,15 @@ fn fixture_rules() -> [Rule; 3] {
 
 #[test]
 fn pauses_from_version_1_hold() {
-    let schema = Schema::new("old_pauses");
-    schema.stop_the_clock();
-    fixture(include_str!("../data/postgres-v1-paused.txt")).for_each(|row| schema.insert(&row));
-    let limiters = fixture_rules().map(|rule| schema.limiter("api", rule));
+    let database = Database::new("old_pauses");
+    database.stop_the_clock();
+    fixture(include_str!("../data/postgres-v1-paused.txt")).for_each(|row| database.insert(&row));
+    let limiters = fixture_rules().map(|rule| database.limiter("api", rule));
     for (limiter, key) in limiters.iter().flat_map(|it| [(it, "folded"), (it, "logged")]) {
         let wait = limiter.try_acquire(key, 1).unwrap_err().retry_after();
         assert_eq!(wait, Some(Duration::from_secs(5)), "{limiter:?} {key}");
     }
-    schema.set(5 * SECOND);
+    database.set(5 * SECOND);
     let used = |key| limiters.each_ref().map(|limiter| limiter.usage(key).unwrap().used());
     // Version 1 folded a bucket's pause into debt, which leaves one permit at its end.
     assert_eq!([used("folded"), used("logged")], [[99, 30, 30], [22, 30, 30]]);
@@ -156,21 +154,21 @@ fn pauses_from_version_1_hold() {
 /// The fixture's rows are what these calls write, and a limiter reads them.
 #[test]
 fn layout_version_1_is_written_and_read() {
-    let schema = Schema::new("layout");
-    schema.stop_the_clock();
-    let limiters = fixture_rules().map(|rule| schema.limiter("api", rule));
+    let database = Database::new("layout");
+    database.stop_the_clock();
+    let limiters = fixture_rules().map(|rule| database.limiter("api", rule));
     for limiter in &limiters {
         (0..17).for_each(|_| limiter.try_acquire("a:é", 2).unwrap());
         limiter.refund("a:é", 4).unwrap();
     }
     let row = "concat_ws(' ', encode(name, 'hex'), algorithm, encode(key, 'hex'), encode(record, 'hex'), folded, encode(log, 'hex'), created)";
-    let written = schema
+    let written = database
         .text(&format!("SELECT string_agg({row}, E'\\n' ORDER BY algorithm) FROM penstock_v1"));
     let stored: Vec<_> = fixture(include_str!("../data/postgres-v1.txt")).collect();
     assert_eq!(fixture(&written).collect::<Vec<_>>(), stored);
 
-    schema.run("TRUNCATE penstock_v1");
-    stored.iter().for_each(|row| schema.insert(row));
+    database.run("TRUNCATE penstock_v1");
+    stored.iter().for_each(|row| database.insert(row));
     assert_eq!(limiters.map(|limiter| limiter.usage("a:é").unwrap().used()), [30; 3]);
 }
 
@@ -178,19 +176,19 @@ fn layout_version_1_is_written_and_read() {
 fn many_clients_make_the_table_at_once_at_any_isolation_level() {
     for (name, level) in [("committed", "read%5C%20committed"), ("strict", "serializable")] {
         let url =
-            format!("{}%20-c%20default_transaction_isolation%3D{level}", Schema::new(name).url);
+            format!("{}%20-c%20default_transaction_isolation%3D{level}", Database::new(name).url);
         assert_eq!(race_from_the_start(Postgres, &url, "n", no_refill(50)), 50);
     }
 }
 
 #[test]
 fn a_pooler_in_transaction_mode_changes_nothing() {
-    Schema::at(Postgres.address(Postgres.shared().port)).run("CREATE DATABASE pooled");
-    let pooler = servers::pgbouncer(Postgres.shared());
+    Database::at(Postgres.address(Postgres.shared().port)).run("CREATE DATABASE pooled");
+    let pooler = servers::pgbouncer(Postgres.shared(), &["postgres"]);
     let url = format!("postgres://postgres@127.0.0.1:{}/pooled", pooler.port);
     assert_eq!(race_from_the_start(Postgres, &url, "n", no_refill(50)), 50);
     assert_eq!(
-        Schema::at(url)
+        Database::at(url)
             .text("current_setting('lock_timeout') || current_setting('synchronous_commit')"),
         "0on"
     );
@@ -198,72 +196,75 @@ fn a_pooler_in_transaction_mode_changes_nothing() {
 
 #[test]
 fn idle_keys_are_cleared_and_all_others_stay() {
-    let schema = Schema::new("sweep");
-    schema.stop_the_clock();
-    let limiter = schema.limiter("n", Quota::per_second(1).with_burst(100).into());
+    let database = Database::new("sweep");
+    database.stop_the_clock();
+    let limiter = database.limiter("n", Quota::per_second(1).with_burst(100).into());
     (0..300).for_each(|key| limiter.try_acquire(&key.to_string(), 1).unwrap());
     limiter.try_acquire("owes", 100).unwrap();
-    limiter.pause_until("paused", schema.set(0) + HOUR).unwrap();
-    schema.run("INSERT INTO penstock_v1 VALUES ('n', 'bucket', 'foreign', 'mine', 0, '', 0, 0)");
+    limiter.pause_until("paused", database.set(0) + HOUR).unwrap();
+    database.run("INSERT INTO penstock_v1 VALUES ('n', 'bucket', 'foreign', 'mine', 0, '', 0, 0)");
     assert_eq!(kind(limiter.try_acquire("foreign", 1)), ErrorKind::ForeignValue);
     assert_eq!(kind(limiter.reset("foreign")), ErrorKind::ForeignValue);
-    assert_eq!(schema.text("SELECT count(*) FROM penstock_v1"), "303");
+    assert_eq!(database.text("SELECT count(*) FROM penstock_v1"), "303");
 
     let keys = || {
-        schema.text("SELECT string_agg(encode(key, 'escape'), ' ' ORDER BY key) FROM penstock_v1")
+        database.text("SELECT string_agg(encode(key, 'escape'), ' ' ORDER BY key) FROM penstock_v1")
     };
-    schema.set(10 * SECOND);
+    database.set(10 * SECOND);
     eventually("the idle keys are gone", || keys() == "foreign owes paused");
     assert_eq!(limiter.usage("owes").unwrap().used(), 90);
-    schema.set(102 * SECOND);
+    database.set(102 * SECOND);
     eventually("the debt is paid", || keys() == "foreign paused");
     assert_eq!(
-        schema.text("SELECT record || log FROM penstock_v1 WHERE key = 'foreign'"),
+        database.text("SELECT record || log FROM penstock_v1 WHERE key = 'foreign'"),
         "\\x6d696e65"
     );
 }
 
 #[test]
 fn a_flood_of_refusals_writes_once() {
-    let schema = Schema::new("flood");
-    let limiter = schema.limiter("n", no_refill(1));
+    let database = Database::new("flood");
+    let limiter = database.limiter("n", no_refill(1));
     assert_eq!((0..40).filter(|_| granted(limiter.try_acquire("k", 1))).count(), 1);
-    assert_eq!(schema.text("SELECT folded + length(log) / 56 FROM penstock_v1"), "2");
+    assert_eq!(database.text("SELECT folded + length(log) / 56 FROM penstock_v1"), "2");
 }
 
 #[test]
 fn a_locked_table_takes_no_permits_and_a_dropped_one_is_made_again() {
-    let schema = Schema::new("locked");
+    let database = Database::new("locked");
     let options = Options::new().with_timeout(Duration::from_secs(4));
     let limiter =
-        Postgres.try_connect(Mode::Async, &schema.url, "n", no_refill(2), options).unwrap();
+        Postgres.try_connect(Mode::Async, &database.url, "n", no_refill(2), options).unwrap();
     limiter.try_acquire("k", 1).unwrap();
-    schema.run("BEGIN; LOCK penstock_v1");
+    database.run("BEGIN; LOCK penstock_v1");
     assert_eq!(kind(limiter.try_acquire("k", 1)), ErrorKind::Unavailable);
-    schema.run("COMMIT");
+    database.run("COMMIT");
     assert_eq!(limiter.usage("k").unwrap().used(), 1);
-    schema.run("DROP TABLE penstock_v1");
+    database.run("DROP TABLE penstock_v1");
     limiter.try_acquire("k", 2).unwrap();
 }
 
 #[test]
 fn a_server_that_refuses_a_further_connection_gives_every_call_its_verdict() {
-    let schema = Schema::new("crowded");
-    schema.run("CREATE ROLE lone LOGIN CONNECTION LIMIT 1; GRANT ALL ON SCHEMA crowded TO lone");
+    let database = Database::new("crowded");
+    database.run("CREATE ROLE lone LOGIN CONNECTION LIMIT 1; GRANT ALL ON SCHEMA crowded TO lone");
     let limiter =
-        Postgres.connect_to(&schema.url.replace("postgres@", "lone@"), "n", no_refill(10));
+        Postgres.connect_to(&database.url.replace("postgres@", "lone@"), "n", no_refill(10));
     assert_eq!(race(4, &|_| (0..100).filter(|_| granted(limiter.try_acquire("k", 1))).count()), 10);
 }
 
 #[test]
 fn a_lost_reply_closes_every_connection_and_not_just_the_first() {
-    let schema = Schema::new("retired");
+    let database = Database::new("retired");
     let relay = Relay::to(Postgres.shared().port);
-    let url = schema.url.replace(&Postgres.shared().port.to_string(), &relay.port.to_string());
-    let limiter =
-        Postgres.connect_to(&format!("{url}&application_name=retired"), "n", no_refill(1));
+    let url = database.url.replace(&Postgres.shared().port.to_string(), &relay.port.to_string());
+    let limiter = Postgres.connect_to(
+        &format!("{url}&application_name=retired&sslmode=disable"),
+        "n",
+        no_refill(1),
+    );
     let sessions = |more: &str| {
-        schema.text(&format!(
+        database.text(&format!(
             "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'retired' {more}"
         ))
     };
@@ -271,7 +272,7 @@ fn a_lost_reply_closes_every_connection_and_not_just_the_first() {
         race(8, &|_| (0..10).filter(|_| granted(limiter.try_acquire("k", 1))).count());
         sessions("") == "4"
     });
-    let older = format!("AND backend_start < '{}'", schema.text("now()"));
+    let older = format!("AND backend_start < '{}'", database.text("now()"));
     relay.plan("lossy", Fault::Cut);
     assert_eq!(kind(limiter.try_acquire("lossy", 1)), ErrorKind::OutcomeUnknown);
     eventually("the old ones have closed", || {
@@ -283,7 +284,7 @@ fn a_lost_reply_closes_every_connection_and_not_just_the_first() {
 fn of_several_hosts_the_one_that_takes_writes_is_used() {
     let (old, new) = (Postgres.start(), Postgres.shared());
     let url = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/failover", old.port, new.port);
-    let [old, new] = [old.port, new.port].map(|port| Schema::at(Postgres.address(port)));
+    let [old, new] = [old.port, new.port].map(|port| Database::at(Postgres.address(port)));
     old.run("CREATE DATABASE failover");
     let limiter = Postgres.connect_to(&url, "n", no_refill(2));
     limiter.try_acquire("k", 1).unwrap();
@@ -296,69 +297,27 @@ fn of_several_hosts_the_one_that_takes_writes_is_used() {
 
 #[test]
 fn a_restricted_role_logs_in_by_password_and_no_error_shows_it() {
-    let schema = Schema::new("login");
+    let database = Database::new("login");
     // `sesame/@:#`, hashed in one round: the usual 4,096 take seconds in a debug build on a busy machine.
     let hash = "SCRAM-SHA-256$1:cGVuc3RvY2s=$2Gy3rb5k61QdP3/6jmdY9r6VYthEbZ362O1NKbD77dA=:\
         eNk+Fx/4l5EdfvlhjJ+j2rVCO5SyzLhkPsHbTcbrcEY=";
-    schema.run(&format!("CREATE ROLE gate LOGIN PASSWORD '{hash}'"));
-    schema.run("GRANT USAGE ON SCHEMA login TO gate");
+    database.run(&format!("CREATE ROLE gate LOGIN PASSWORD '{hash}'"));
+    database.run("GRANT USAGE ON SCHEMA login TO gate");
     let connect = |login: &str| {
-        let url = schema.url.replace("postgres@", login);
+        let url = database.url.replace("postgres@", login);
         Postgres.try_connect(Mode::Blocking, &url, "n", no_refill(1), patient())
     };
     let right = "gate:sesame%2F%40%3A%23@";
-    for (login, words) in
-        [("gate:sesame@", "password"), ("gate@", "password"), (right, "permission")]
-    {
+    for (login, words) in [("gate:sesame@", "password"), ("gate@", "password"), (right, "CREATE")] {
         let error = connect(login).unwrap_err();
         let shown = format!("{error} {error:?}");
         assert_eq!(error.kind(), ErrorKind::TurnedAway, "{shown}");
         assert!(shown.contains(words) && !shown.contains("sesame"), "{shown}");
     }
     // As the manual says: an owner runs the script, and grants these.
-    schema.run(include_str!("../../src/store/postgres/layout.sql"));
-    schema.run("GRANT SELECT, INSERT, UPDATE, DELETE ON penstock_v1 TO gate");
+    database.run(include_str!("../../src/store/postgres/layout.sql"));
+    database.run("GRANT SELECT, INSERT, UPDATE, DELETE ON penstock_v1 TO gate");
     let limiter = connect(right).unwrap();
     limiter.try_acquire("k", 1).unwrap();
     assert!(!format!("{limiter:?}").contains("sesame"));
-}
-
-#[test]
-fn tls_checks_the_server_and_can_show_a_client_certificate() {
-    let schema = Schema::new("tls");
-    schema.run("CREATE ROLE certified LOGIN SUPERUSER");
-    let file = |name: &str| fs::read(Postgres.shared().directory.join(name)).unwrap();
-    let connect = |mode: &str, options| {
-        let url = schema.url.replace("postgres@", "certified@") + mode;
-        Postgres.try_connect(Mode::Async, &url, "n", no_refill(9), options)
-    };
-    let trusting = |roots| patient().with_root_certificates(file(roots));
-    let certified =
-        |roots| trusting(roots).with_client_certificate(file("client.crt"), file("client.key"));
-    for mode in ["", "&sslmode=require", "&sslmode=verify-full"] {
-        connect(mode, certified("ca.crt")).unwrap().try_acquire("k", 1).unwrap();
-        assert_eq!(kind(connect(mode, certified("other.crt"))), ErrorKind::TurnedAway);
-    }
-    assert_eq!(kind(connect("", trusting("ca.crt"))), ErrorKind::TurnedAway);
-    assert_eq!(kind(connect("", patient())), ErrorKind::TurnedAway);
-    assert_eq!(kind(connect("&sslmode=disable", trusting("ca.crt"))), ErrorKind::InvalidInput);
-}
-
-#[test]
-fn a_url_with_a_part_that_is_not_understood_is_refused() {
-    assert_refused(
-        Postgres,
-        &[
-            ("mysql://u:sesame@127.0.0.1", "scheme"),
-            ("host=127.0.0.1 password=sesame", "scheme"),
-            ("postgres://u:open@sesame@127.0.0.1", "out of place"),
-            ("postgres://127.0.0.1/db?password=open@sesame", "out of place"),
-            ("postgres://127.0.0.1/db?password=open&sesame&sslmode=disable", "not shown"),
-            ("postgres://u:sesame", "port"),
-            ("postgres://u:sesame@/db", "no host"),
-            ("postgres://u:sesame@127.0.0.1?pool=3", "`pool`"),
-            ("postgres://u:sesame@127.0.0.1?sslmode=maybe", "`sslmode`"),
-            ("postgres://127.0.0.1?target_session_attrs=read-only", "no writes"),
-        ],
-    );
 }

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use penstock::{Quota, Rule, Timestamp, Window};
-use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, CreateOptions, Error as Failure};
 
 use crate::limiter::Store::ZooKeeper;
 use crate::limiter::*;
@@ -45,6 +45,13 @@ impl Chroot {
     fn data(&self, path: &str) -> Vec<u8> {
         block_on(self.admin.get_data(path)).unwrap().0
     }
+}
+
+/// `path`, and every node below it.
+fn tree(client: &Client, path: &str) -> Vec<String> {
+    let children = block_on(client.list_children(path)).unwrap();
+    let below = children.into_iter().flat_map(|name| tree(client, &format!("{path}/{name}")));
+    below.chain([path.into()]).collect()
 }
 
 /// A limiter reads the fixture's nodes, and writes a window as they have it. The bucket there is paused
@@ -162,6 +169,86 @@ fn a_login_keeps_others_out_and_no_error_shows_it() {
 }
 
 #[test]
+fn with_a_login_no_node_that_is_made_is_open_to_others() {
+    let chroot = Chroot::new("/guarded/deep");
+    let address = format!("gate:sesame@{}", chroot.address);
+    ZooKeeper.connect_to(&address, "n", no_refill(1)).try_acquire("k", 1).unwrap();
+    let owner = Client::connector().with_auth("digest", b"gate:sesame");
+    let owner = block_on(owner.connect(&ZooKeeper.address(ZooKeeper.shared().port))).unwrap();
+    let nodes = tree(&owner, "/guarded");
+    assert_eq!(nodes.len(), 7, "{nodes:?}");
+    for node in nodes {
+        let (acl, _) = block_on(owner.get_acl(&node)).unwrap();
+        assert_eq!(acl.iter().map(Acl::scheme).collect::<Vec<_>>(), ["digest"], "{node}");
+        assert_eq!(block_on(chroot.admin.set_data(&node, &[], None)), Err(Failure::NoAuth));
+    }
+}
+
+#[test]
+fn a_login_is_refused_while_the_nodes_are_open_to_all() {
+    let chroot = Chroot::new("/opened");
+    chroot.limiter(no_refill(5)).try_acquire("k", 3).unwrap();
+    let connect = |login| {
+        let address = format!("{login}@{}", chroot.address);
+        ZooKeeper.try_connect(Mode::Async, &address, "api", no_refill(5), patient())
+    };
+    let error = connect("gate:sesame").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TurnedAway);
+    assert!(error.to_string().contains("setAcl -R /opened/penstock auth::cdrwa"), "{error}");
+
+    // This is what that command does.
+    block_on(chroot.admin.auth("digest", b"gate:sesame")).unwrap();
+    for node in tree(&chroot.admin, "/opened/penstock") {
+        block_on(chroot.admin.set_acl(&node, &Acls::creator_all(), None)).unwrap();
+    }
+    assert_eq!(connect("gate:sesame").unwrap().usage("k").unwrap().used(), 3);
+    assert_eq!(kind(connect("gate:wrong")), ErrorKind::TurnedAway);
+}
+
+#[cfg(feature = "zookeeper-tls")]
+#[test]
+fn the_secure_port_takes_the_certificates_of_the_options() {
+    use crate::certificates;
+    use crate::servers::{Disk, Server, start_zookeeper};
+
+    let server = Server::prepare("KILL");
+    certificates::make(&server);
+    let own = ["server.key", "server.crt"].map(|name| certificates::read(&server, name));
+    server.write("own.pem", &own.concat());
+    server.write("trusted.pem", &certificates::read(&server, "ca.crt"));
+    let port = format!(
+        "secureClientPortAddress=127.0.0.1\nsecureClientPort={}\n\
+         serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
+         ssl.keyStore.location=own.pem\nssl.trustStore.location=trusted.pem",
+        server.port
+    );
+    let server = start_zookeeper(server, Disk::Unsynced, true, &port);
+
+    let file = |name| certificates::read(&server, name);
+    let trusting = |roots| patient().with_root_certificates(format!("\u{feff}{}", file(roots)));
+    let certified =
+        |roots| trusting(roots).with_client_certificate(file("client.crt"), file("client.key"));
+    let connect = |mode, start: &str, options| {
+        let address = format!("{start}127.0.0.1:{}", server.port);
+        ZooKeeper.try_connect(mode, &address, "n", no_refill(2), options)
+    };
+    for (mode, start) in MODES.into_iter().zip(["zk+tls://gate:sesame@", "gate:sesame@"]) {
+        connect(mode, start, certified("ca.crt")).unwrap().try_acquire("k", 1).unwrap();
+    }
+    let connect = |start, options| connect(Mode::Async, start, options);
+    assert!(!granted(connect("gate:sesame@", certified("ca.crt")).unwrap().try_acquire("k", 1)));
+    // The certificate alone would let this client write.
+    assert_eq!(kind(connect("gate:wrong@", certified("ca.crt"))), ErrorKind::TurnedAway);
+    for options in [certified("other.crt"), trusting("ca.crt"), patient()] {
+        let error = connect("zookeeper+tls://gate:sesame@", options).unwrap_err();
+        assert!(error.to_string().contains("certificate"), "{error}");
+    }
+    let mismatched = trusting("ca.crt").with_client_certificate(file("client.crt"), file("ca.key"));
+    assert_eq!(kind(connect("", mismatched)), ErrorKind::InvalidInput);
+    assert_refused(ZooKeeper, &[("zk+tls://gate:sesame@a..b", "no valid name")]);
+}
+
+#[test]
 fn a_silent_host_does_not_hide_the_others() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let hosts = format!("{}, {}", silent.local_addr().unwrap(), Chroot::new("/hosts").address);
@@ -175,7 +262,10 @@ fn what_it_lacks_is_refused_on_connecting() {
     for (rule, options, words) in [
         (Rule::sliding_window(window), lazy(), "sliding window"),
         (Rule::fixed_window(window), lazy().with_history(HOUR), "history"),
-        (no_refill(1), lazy().with_root_certificates(""), "TLS"),
+        (no_refill(1), lazy().with_schema("limits"), "only PostgreSQL"),
+        (no_refill(1), lazy().with_eviction_accepted(), "only Redis"),
+        #[cfg(not(feature = "zookeeper-tls"))]
+        (no_refill(1), lazy().with_root_certificates(""), "zookeeper-tls"),
     ] {
         let error =
             ZooKeeper.try_connect(Mode::Async, "127.0.0.1", "n", rule, options).unwrap_err();

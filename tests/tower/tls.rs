@@ -21,6 +21,9 @@ use crate::{keyed, listen};
 
 /// A key and its self-signed certificate for `localhost`, in one PEM text.
 fn identity() -> Vec<u8> {
+    // With `zookeeper-tls` two providers are linked, and rustls does not choose between them.
+    #[allow(deprecated)]
+    let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
     let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 \
         -subj /CN=localhost -addext subjectAltName=DNS:localhost \
         -addext basicConstraints=critical,CA:FALSE -keyout -";

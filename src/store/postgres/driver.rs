@@ -1,64 +1,43 @@
-//! Opening a connection, making the table, and what the server's errors mean.
+//! Opening a connection, and what the server's errors mean.
 
 use std::error::Error as _;
 use std::string::{String, ToString};
-use std::sync::Arc;
+use std::vec::Vec;
 use std::{format, format_args, io};
 
-use tokio_postgres::config::SslMode;
+use tokio_postgres::Client;
 use tokio_postgres::error::{DbError, Severity, SqlState};
-use tokio_postgres::{Client, Config, NoTls};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_rustls::rustls;
 
-use super::url;
+use super::address::{self, Target};
+use super::dial;
+use super::schema::{Failure, Finder, Schema};
 use crate::store::backend::Settings;
 use crate::store::breaker::{Breaker, ConnectError};
 use crate::store::connection::{Driver, Task};
-use crate::store::{Error, ErrorKind, tls};
+use crate::store::{Error, ErrorKind};
 
-/// One transaction, as any text of several statements is.
-const LAYOUT: &str = include_str!("layout.sql");
-const INSPECT: &str = "SELECT current_setting('server_version_num')::int, \
-    to_regclass('penstock_v1') IS NOT NULL AND to_regproc('penstock_v1_now') IS NOT NULL \
-    AND to_regproc('penstock_v1_call') IS NOT NULL";
+const VERSION: &str = "SELECT current_setting('server_version_num')::int / 10000";
 const OLDEST_VERSION: i32 = 12;
 
 pub(super) struct Server {
-    config: Config,
-    tls: Option<MakeRustlsConnect>,
+    targets: Vec<Target>,
+    finder: Finder,
     breaker: Breaker,
 }
 
 pub(super) struct Connection {
     pub(super) client: Client,
-    /// It owns the socket. Left to end by itself, it would wait for a frozen server's replies.
+    pub(super) schema: Schema,
     _socket: Task,
 }
 
 impl Server {
     pub(super) fn new(Settings { address, options, .. }: &Settings) -> Result<Self, Error> {
-        let config = url::parse(address, options)?;
-        let tls = match config.get_ssl_mode() {
-            SslMode::Disable => None,
-            _ => Some(MakeRustlsConnect::new(Arc::unwrap_or_clone(tls::client_config(options)?))),
-        };
-        let server = format!("PostgreSQL at {}", url::hosts(&config).join(","));
-        Ok(Self { config, tls, breaker: Breaker::new(server, options.timeout) })
-    }
-
-    async fn connect(&self) -> Result<Connection, tokio_postgres::Error> {
-        // A socket's error reaches each waiting caller as a closed connection.
-        let (client, socket) = match self.tls.clone() {
-            Some(tls) => {
-                let (client, socket) = self.config.connect(tls).await?;
-                (client, tokio::spawn(async { _ = socket.await }))
-            }
-            None => {
-                let (client, socket) = self.config.connect(NoTls).await?;
-                (client, tokio::spawn(async { _ = socket.await }))
-            }
-        };
-        Ok(Connection { client, _socket: Task(socket) })
+        let (targets, finder) = (address::parse(address, options)?, Finder::new(options)?);
+        let hosts: Vec<_> = targets.iter().map(|target| &*target.name).collect();
+        let server = format!("PostgreSQL at {}", hosts.join(","));
+        Ok(Self { targets, finder, breaker: Breaker::new(server, options.timeout) })
     }
 
     /// The error for a statement that the server has rolled back, or a login that it has refused.
@@ -77,17 +56,32 @@ impl Server {
         if let Some(error) = error.as_db_error() {
             return self.refusal(error).into();
         }
-        match error.source().map(|cause| cause.downcast_ref::<io::Error>()) {
-            Some(Some(cause)) if cause.kind() != io::ErrorKind::InvalidData => {
-                self.breaker.cannot_connect(cause)
-            }
-            // A missing password, a bad certificate, or no TLS where it is required.
-            Some(_) => {
-                let message = format!("cannot use {}: {}", self.breaker.server(), describe(error));
-                Error::new(ErrorKind::TurnedAway, message).into()
-            }
-            None => self.breaker.unreachable(error).into(),
+        let Some(cause) = error.source() else { return self.breaker.unreachable(error).into() };
+        let cause = cause.downcast_ref::<io::Error>();
+        if let Some(cause) = cause.filter(|cause| cause.kind() != io::ErrorKind::InvalidData) {
+            return self.breaker.cannot_connect(cause);
         }
+        // What is left is a missing password, a failed handshake, or no TLS where it is required.
+        let fix = match cause.and_then(|cause| cause.get_ref()?.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                "; give the certificate that signed the server's in sslrootcert=FILE, and connect \
+                 by a name that the server's certificate has"
+            }
+            Some(_) => "; if TLS cannot work with this server, sslmode=disable connects without it",
+            None => "",
+        };
+        self.unfit(format_args!("cannot be used: {}{fix}", describe(error)))
+    }
+
+    fn unfit(&self, cause: impl std::fmt::Display) -> ConnectError {
+        Error::new(ErrorKind::TurnedAway, format_args!("{} {cause}", self.breaker.server())).into()
+    }
+
+    /// Of several hosts, one that has answered tells more than one that is down.
+    fn most_telling(&self, errors: &[tokio_postgres::Error]) -> ConnectError {
+        let errors = errors.iter().map(|error| self.cannot_open(error));
+        let chosen = errors.max_by_key(ConnectError::is_turned_away);
+        chosen.unwrap_or_else(|| self.breaker.unreachable("its connect_timeout ran out").into())
     }
 }
 
@@ -100,17 +94,18 @@ impl Driver for Server {
 
     async fn open(&self) -> Result<Connection, ConnectError> {
         let cannot_open = |error| self.cannot_open(&error);
-        let connection = self.connect().await.map_err(cannot_open)?;
-        let (version, has_layout) = inspect(&connection.client).await.map_err(cannot_open)?;
+        let dialled = dial::first_of(&self.targets, self.breaker.timeout()).await;
+        let (client, socket) = dialled.map_err(|errors| self.most_telling(&errors))?;
+        let version = client.query_typed_one(VERSION, &[]).await;
+        let version: i32 = version.and_then(|row| row.try_get(0)).map_err(cannot_open)?;
         if version < OLDEST_VERSION {
-            let server = self.breaker.server();
-            let message = format!("{server} is version {version}, and {OLDEST_VERSION} is needed");
-            return Err(Error::new(ErrorKind::TurnedAway, message).into());
+            return Err(self.unfit(format!("is version {version}, and {OLDEST_VERSION} is needed")));
         }
-        if !has_layout {
-            make_layout(&connection.client).await.map_err(cannot_open)?;
+        match self.finder.find(&client).await {
+            Ok(schema) => Ok(Connection { client, schema, _socket: socket }),
+            Err(Failure::Statement(error)) => Err(cannot_open(error)),
+            Err(Failure::Unfit(cause)) => Err(self.unfit(cause)),
         }
-        Ok(connection)
     }
 
     fn is_closed(connection: &Connection) -> bool {
@@ -120,18 +115,6 @@ impl Driver for Server {
     async fn ping(connection: &Connection) -> bool {
         connection.client.batch_execute("SELECT").await.is_ok()
     }
-}
-
-/// The server's major version, and whether the table and its functions are there.
-async fn inspect(client: &Client) -> Result<(i32, bool), tokio_postgres::Error> {
-    let row = client.query_typed_one(INSPECT, &[]).await?;
-    Ok((row.try_get::<_, i32>(0)? / 10_000, row.try_get(1)?))
-}
-
-pub(super) async fn make_layout(client: &Client) -> Result<(), tokio_postgres::Error> {
-    let Err(error) = client.batch_execute(LAYOUT).await else { return Ok(()) };
-    // Another role may have made it meanwhile, and only its owner can run the script again.
-    if inspect(client).await?.1 { Ok(()) } else { Err(error) }
 }
 
 /// The server's error, if it means that the statement was rolled back. When a session is ended or a

@@ -1,4 +1,5 @@
--- Layout version 1. It is safe to run again, and from many sessions at once.
+-- Makes the table and its functions in the first schema on the search_path. It is safe to run again,
+-- and from many sessions at once.
 SELECT pg_advisory_xact_lock(8099000947049456491); -- "penstock" as a number
 
 CREATE TABLE IF NOT EXISTS penstock_v1 (

@@ -28,12 +28,17 @@
 //! It takes every rule. A sliding window is exact while at most 4,096 grants count for a key. Beyond
 //! that the closest ones are joined, so some permits come back later than they should, never sooner.
 
+mod address;
+mod dial;
 mod driver;
 mod log;
+mod parameters;
 mod pool;
+mod schema;
 mod store;
 mod sweep;
-mod url;
+mod tls;
+mod verifier;
 
 use store::Postgres;
 
@@ -81,8 +86,9 @@ super::limiters::limiters! {
     /// ```
     pub struct AsyncPostgresLimiter(Postgres);
 
-    /// Connects to `postgres://[user[:password]@]host[:port][,host…][/database][?parameters]`, and
-    /// makes the table if it is missing. For TLS add `sslmode=require`, which checks the server's
-    /// certificate and name. Of several hosts, the one that takes writes is used.
+    /// Connects to `postgres://[user[:password]@]host[:port][,host…][/database][?parameters]`, or to
+    /// the same as `key=value` pairs, and makes the table if the database has none. It uses TLS if
+    /// the server offers it, and with `sslmode=require` insists on it and checks the certificate. Of
+    /// several hosts, the first that takes writes is used.
     pub fn connect;
 }

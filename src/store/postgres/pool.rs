@@ -5,17 +5,19 @@
 
 use std::boxed::Box;
 use std::iter;
+use std::string::String;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 use std::vec::Vec;
 
 use tokio::sync::Semaphore;
+use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Row};
 
-use super::driver::{Server, describe, make_layout, rolled_back};
+use super::driver::{Server, describe, rolled_back};
+use super::schema::Schema;
 use crate::store::backend::Settings;
 use crate::store::breaker::Breaker;
 use crate::store::connection::{Driver, SharedConnection};
@@ -64,18 +66,20 @@ impl Pool {
         self.server.breaker()
     }
 
-    /// Runs one statement. It takes effect at most once.
+    /// Runs the one statement that `statement` writes for the table's schema. It takes effect at most once.
     pub(super) async fn query(
         &self,
-        statement: &str,
+        statement: fn(&Schema) -> String,
         parameters: &Parameters<'_>,
         deadline: Instant,
     ) -> Result<Vec<Row>, Error> {
+        let mut has_looked_again = false;
         loop {
             let _room = turn::wait_for(self.room.acquire(), self.breaker(), deadline).await?;
             let (load, generation) = (self.least_loaded(), self.breaker().generation());
             let outcome = load.0.connection.run(deadline, |connection| async move {
-                match query(&connection.client, statement, parameters).await {
+                let statement = statement(&connection.schema);
+                match connection.client.query_typed(&statement, parameters).await {
                     Ok(rows) => Ok(Ok(rows)),
                     Err(error) => rolled_back(&error).cloned().map(Err).ok_or(describe(&error)),
                 }
@@ -88,6 +92,16 @@ impl Pool {
             match *error.code() {
                 // A database whose default isolation is strict rolls back the loser of a race.
                 SqlState::T_R_SERIALIZATION_FAILURE | SqlState::T_R_DEADLOCK_DETECTED => continue,
+                // Somebody has dropped or moved the table. A new connection finds it, or makes it.
+                SqlState::UNDEFINED_TABLE
+                | SqlState::UNDEFINED_FUNCTION
+                | SqlState::INVALID_SCHEMA_NAME
+                    if !has_looked_again =>
+                {
+                    self.breaker().retire(generation, None);
+                    has_looked_again = true;
+                    continue;
+                }
                 // It is no longer the primary.
                 SqlState::READ_ONLY_SQL_TRANSACTION => {
                     self.breaker().retire(generation, Some(refusal.clone()));
@@ -113,21 +127,5 @@ impl Pool {
         let slot = least.unwrap_or(&self.slots[0]);
         slot.load.fetch_add(1, Ordering::Relaxed);
         Load(slot)
-    }
-}
-
-/// Makes the table again if somebody has dropped it.
-async fn query(
-    client: &Client,
-    statement: &str,
-    parameters: &Parameters<'_>,
-) -> Result<Vec<Row>, tokio_postgres::Error> {
-    let missing = [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_FUNCTION];
-    match client.query_typed(statement, parameters).await {
-        Err(error) if error.code().is_some_and(|code| missing.contains(code)) => {
-            make_layout(client).await?;
-            client.query_typed(statement, parameters).await
-        }
-        outcome => outcome,
     }
 }

@@ -22,21 +22,14 @@ use tokio_postgres::types::Type;
 
 use super::log::{self, Replayed, from_micros};
 use super::pool::{Parameters, Pool};
+use super::schema::Schema;
 use super::sweep::LONGEST_UNCHECKED;
 use crate::rule::{Rule, RuleKind};
 use crate::store::Error;
 use crate::store::backend::{Answer, Reply, Request, Settings, Store};
-use crate::store::record::{Algorithm, Record, foreign_value, in_steps_of, refuse_history};
+use crate::store::record::{Algorithm, Record, in_steps_of};
 use crate::store::sweeper::{GRACE, Sweeper};
 
-const CALL: &str = "SELECT * FROM penstock_v1_call($1, $2, $3, $4, $5, $6, $7)";
-/// `folded` counts the entries that have gone into the record, and `created` tells a row from an
-/// earlier one of the same key. A lost fold does no harm, so it does not wait for the disk.
-const FOLD: &str = "UPDATE penstock_v1 \
-    SET record = $4, folded = $5, log = substr(log, (($5 - folded) * 56 + 1)::int) \
-    WHERE name = $1 AND algorithm = $2 AND key = $3 AND created = $6 AND folded < $5 \
-    AND $5 <= folded + length(log) / 56 \
-    AND set_config('synchronous_commit', 'off', true) || set_config('lock_timeout', $7, true) <> ''";
 /// The caller that brings a log to a multiple of this length folds it.
 const FOLD_EVERY: usize = 16;
 const CLOCK_STEP: Duration = Duration::from_micros(1);
@@ -53,7 +46,29 @@ pub(super) struct Postgres {
     sweeper: Sweeper,
 }
 
-/// What [`CALL`] returns.
+/// The function looks its table up by the caller's path, so that is set while its arguments are worked out.
+fn call_statement(schema: &Schema) -> String {
+    let (set_path, schema) = (schema.set_path(), schema.identifier());
+    format!(
+        "SELECT * FROM {schema}.penstock_v1_call($1, $2, $3, $4, $5, $6, \
+         CASE WHEN {set_path} <> '' THEN $7 END)"
+    )
+}
+
+/// `folded` counts the entries that have gone into the record, and `created` tells a row from an
+/// earlier one of the same key. A lost fold does no harm, so it does not wait for the disk.
+fn fold_statement(schema: &Schema) -> String {
+    let schema = schema.identifier();
+    format!(
+        "UPDATE {schema}.penstock_v1 \
+         SET record = $4, folded = $5, log = substr(log, (($5 - folded) * 56 + 1)::int) \
+         WHERE name = $1 AND algorithm = $2 AND key = $3 AND created = $6 AND folded < $5 \
+         AND $5 <= folded + length(log) / 56 \
+         AND set_config('synchronous_commit', 'off', true) || set_config('lock_timeout', $7, true) <> ''"
+    )
+}
+
+/// What [`call_statement`] returns.
 struct Called {
     replayed: Replayed,
     folded: i64,
@@ -97,7 +112,7 @@ impl Postgres {
             (&(self.first_check().as_micros() as i64), Type::INT8),
             (&self.patience, Type::TEXT),
         ];
-        let rows = self.pool.query(CALL, parameters, deadline).await?;
+        let rows = self.pool.query(call_statement, parameters, deadline).await?;
         let row = rows.first().ok_or_else(|| Error::malformed_reply("it has no row"))?;
         self.read(row).map_err(Error::malformed_reply)?.ok_or_else(|| self.foreign_value())
     }
@@ -122,7 +137,7 @@ impl Postgres {
             (&self.patience, Type::TEXT),
         ];
         // The verdict stands, and a later caller folds what this one could not.
-        drop(self.pool.query(FOLD, parameters, deadline).await);
+        drop(self.pool.query(fold_statement, parameters, deadline).await);
     }
 
     /// How long after its first request a key is worth a sweeper's look.
@@ -137,13 +152,13 @@ impl Postgres {
     }
 
     fn foreign_value(&self) -> Error {
-        foreign_value(self.pool.breaker().server())
+        Error::foreign_value(self.pool.breaker().server())
     }
 }
 
 impl Store for Postgres {
     fn new(settings: &Settings) -> Result<Self, Error> {
-        refuse_history(settings, "PostgreSQL")?;
+        settings.options.check_store("PostgreSQL")?;
         Ok(Self {
             name: settings.name.clone(),
             rule: settings.rule,
@@ -160,7 +175,7 @@ impl Store for Postgres {
     }
 
     fn connect(&self, deadline: Instant) -> Answer<'_, ()> {
-        // A read through the function shows that the role may use both it and the table.
+        // Opening the connection checks the role's rights, and a read shows that the function works.
         Box::pin(async move {
             match self.call("", None, deadline).await.map_err(Error::of_a_read) {
                 Err(error) if error.is_outage() => Err(error),

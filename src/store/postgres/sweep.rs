@@ -3,6 +3,8 @@
 //! A row's `check_at` is when it is next worth a look. Calls never change it, so they never touch
 //! its index. A step replays the rows that are due, deletes the idle ones and puts off the rest.
 
+use std::format;
+use std::string::String;
 use std::time::{Duration, Instant};
 use std::vec::Vec;
 
@@ -11,6 +13,7 @@ use tokio_postgres::types::Type;
 
 use super::log::{from_micros, replay};
 use super::pool::{Parameters, Pool};
+use super::schema::Schema;
 use crate::store::Error;
 use crate::store::record::Algorithm;
 use crate::store::sweeper::{GRACE, STEP_KEYS, Sweep};
@@ -18,21 +21,33 @@ use crate::store::sweeper::{GRACE, STEP_KEYS, Sweep};
 /// A reset or a refund can make a key idle sooner than was foreseen.
 pub(super) const LONGEST_UNCHECKED: Duration = Duration::from_secs(3_600);
 
-const DUE: &str = "SELECT ctid::text, xmin::text, algorithm, record, log, (SELECT penstock_v1_now()) \
-    FROM penstock_v1 WHERE check_at <= (SELECT penstock_v1_now()) ORDER BY check_at LIMIT $1";
+fn due_statement(schema: &Schema) -> String {
+    let schema = schema.identifier();
+    format!(
+        "SELECT ctid::text, xmin::text, algorithm, record, log, (SELECT {schema}.penstock_v1_now()) \
+         FROM {schema}.penstock_v1 WHERE check_at <= (SELECT {schema}.penstock_v1_now()) \
+         ORDER BY check_at LIMIT $1"
+    )
+}
+
 /// `ctid` and `xmin` name one version of a row, so a key that was used meanwhile is left alone.
 /// Locked rows are skipped, so that sweepers wait neither for calls nor for each other.
-const SETTLE: &str = "WITH seen AS ( \
-        SELECT stored.ctid AS place, next_check \
-        FROM unnest($1::tid[], $2, $3) AS seen (place, version, next_check), penstock_v1 AS stored \
-        WHERE stored.ctid = ANY ($1::tid[]) AND stored.ctid = place AND stored.xmin::text = version \
-        FOR UPDATE OF stored SKIP LOCKED \
-    ), deleted AS ( \
-        DELETE FROM penstock_v1 WHERE ctid = ANY (ARRAY(SELECT place FROM seen WHERE next_check IS NULL)) \
-    ) \
-    UPDATE penstock_v1 SET check_at = next_check FROM seen \
-    WHERE ctid = ANY ($1::tid[]) AND ctid = place AND next_check IS NOT NULL \
-    AND set_config('synchronous_commit', 'off', true) <> ''";
+fn settle_statement(schema: &Schema) -> String {
+    let table = format!("{}.penstock_v1", schema.identifier());
+    format!(
+        "WITH seen AS ( \
+            SELECT stored.ctid AS place, next_check \
+            FROM unnest($1::tid[], $2, $3) AS seen (place, version, next_check), {table} AS stored \
+            WHERE stored.ctid = ANY ($1::tid[]) AND stored.ctid = place AND stored.xmin::text = version \
+            FOR UPDATE OF stored SKIP LOCKED \
+        ), deleted AS ( \
+            DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT place FROM seen WHERE next_check IS NULL)) \
+        ) \
+        UPDATE {table} SET check_at = next_check FROM seen \
+        WHERE ctid = ANY ($1::tid[]) AND ctid = place AND next_check IS NOT NULL \
+        AND set_config('synchronous_commit', 'off', true) <> ''"
+    )
+}
 
 impl Sweep for Pool {
     type Position = ();
@@ -42,7 +57,8 @@ impl Sweep for Pool {
         if self.breaker().is_suspect() {
             return Ok(false);
         }
-        let rows = self.query(DUE, &[(&(STEP_KEYS as i64), Type::INT8)], deadline).await?;
+        let rows =
+            self.query(due_statement, &[(&(STEP_KEYS as i64), Type::INT8)], deadline).await?;
         if rows.is_empty() {
             return Ok(false);
         }
@@ -53,7 +69,7 @@ impl Sweep for Pool {
             (&versions, Type::TEXT_ARRAY),
             (&next_checks, Type::INT8_ARRAY),
         ];
-        self.query(SETTLE, parameters, deadline).await?;
+        self.query(settle_statement, parameters, deadline).await?;
         Ok(rows.len() == STEP_KEYS)
     }
 }

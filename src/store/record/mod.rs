@@ -9,7 +9,6 @@ mod fixed;
 mod pause;
 mod sliding;
 
-use std::format;
 use std::time::Duration;
 use std::vec::Vec;
 
@@ -17,8 +16,7 @@ use bucket::Bucket;
 use fixed::Fixed;
 use sliding::Sliding;
 
-use super::backend::{Reply, Request, Settings};
-use super::error::{Error, ErrorKind};
+use super::backend::{Reply, Request};
 use crate::denied::Denied;
 use crate::rule::{Rule, RuleKind};
 use crate::time::{Timestamp, saturating_nanos};
@@ -189,19 +187,6 @@ pub(super) fn in_steps_of(step: Duration, reply: Reply) -> Reply {
         Denied::new(denied.reason(), denied.retry_after().map(round_up).map(Duration::from_nanos))
     });
     Reply { verdict, ..reply }
-}
-
-pub(super) fn foreign_value(server: &str) -> Error {
-    let message = format!("the key holds a value on {server} that this limiter did not write");
-    Error::new(ErrorKind::ForeignValue, message)
-}
-
-/// A record holds only the open window.
-pub(super) fn refuse_history(settings: &Settings, store: &str) -> Result<(), Error> {
-    if settings.options.history.is_zero() {
-        return Ok(());
-    }
-    Err(Error::invalid(format_args!("{store} keeps no history: only Redis does")))
 }
 
 #[cfg(test)]

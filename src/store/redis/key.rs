@@ -6,6 +6,9 @@ use std::string::String;
 
 use crate::rule::{Rule, RuleKind};
 
+/// How the name of every key starts.
+pub(super) const START: &str = "penstock:1:";
+
 /// The start that all keys of one limiter share.
 pub(super) struct Prefix(String);
 
@@ -16,7 +19,7 @@ impl Prefix {
             RuleKind::FixedWindow(_) | RuleKind::AlignedWindow(..) => "fixed",
             RuleKind::SlidingWindow(_) => "sliding",
         };
-        let mut prefix = format!("penstock:1:{kind}:");
+        let mut prefix = format!("{START}{kind}:");
         escape(name, &mut prefix);
         prefix.push(':');
         Self(prefix)

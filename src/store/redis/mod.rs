@@ -31,6 +31,7 @@
 //! | fixed or aligned window | a limit of at most 10¹⁵; period and boundary in whole microseconds |
 //! | sliding window | a limit of at most 10⁶; period in whole microseconds |
 
+mod fitness;
 mod history;
 mod key;
 mod net;
@@ -91,7 +92,8 @@ super::limiters::limiters! {
     pub struct AsyncRedisLimiter(Redis<Multiplexed>);
 
     /// Connects to `redis://[user:password@]host[:port][/db]`, or over TLS to `rediss://…`. For a
-    /// Cluster, name any one node.
+    /// Cluster, name any one node. A server that evicts keys is refused, unless
+    /// [`Options::with_eviction_accepted`] is given.
     pub fn connect;
 }
 

@@ -8,12 +8,14 @@ use redis::Value;
 
 use super::key::Prefix;
 use super::net::{Endpoint, Link, Router};
-use super::range;
 use super::script::{Scripts, read_reply};
+use super::{fitness, range};
+use crate::rule::Rule;
 use crate::store::Error;
 use crate::store::backend::{Answer, Reply, Request, Settings, Store};
 
 pub(super) struct Redis<L> {
+    rule: Rule,
     prefix: Prefix,
     scripts: Scripts,
     router: Router<L>,
@@ -28,8 +30,10 @@ impl<L: Link> Redis<L> {
 
 impl<L: Link> Store for Redis<L> {
     fn new(Settings { address, name, rule, options }: &Settings) -> Result<Self, Error> {
+        options.check_store("Redis")?;
         range::check(*rule, options.history)?;
         Ok(Self {
+            rule: *rule,
             prefix: Prefix::new(*rule, name),
             scripts: Scripts::new(*rule, options.history),
             router: Router::new(Endpoint::parse(address, options)?),
@@ -41,7 +45,13 @@ impl<L: Link> Store for Redis<L> {
     }
 
     fn connect(&self, deadline: Instant) -> Answer<'_, ()> {
-        Box::pin(self.router.discover(deadline))
+        Box::pin(async move {
+            let is_cluster = self.router.discover(deadline).await?;
+            let question =
+                fitness::missing_permissions(self.rule, &self.prefix.key(""), is_cluster);
+            self.router.check_permissions(&question, deadline).await?;
+            self.router.greet_primaries(deadline).await
+        })
     }
 
     fn run<'a>(&'a self, key: &'a str, request: Request, deadline: Instant) -> Answer<'a, Reply> {

@@ -1,4 +1,7 @@
 //! Reading an address. Every part of it is understood or refused.
+//!
+//! The driver reads a list of hosts only while it connects, and knows no login. A lazy limiter must
+//! refuse a bad address at once, and each host is tried by itself, so the address is read here.
 
 use std::format;
 use std::net::Ipv6Addr;
@@ -19,16 +22,16 @@ pub(super) struct Address {
     pub(super) hosts: Vec<String>,
     /// Empty, or a path with no slash at its end.
     pub(super) chroot: String,
+    pub(super) tls: bool,
 }
 
 /// No value is quoted in an error: in a malformed address, any of them may be the password.
 pub(super) fn parse(text: &str) -> Result<Address, Error> {
-    let rest = match text.trim().split_once("://") {
-        None => text.trim(),
-        Some((scheme, rest)) if ["zookeeper", "zk"].contains(&&*scheme.to_ascii_lowercase()) => {
-            rest
-        }
-        Some(_) => return Err(refuse("its scheme")),
+    let (scheme, rest) = text.trim().split_once("://").unwrap_or(("zk", text.trim()));
+    let tls = match &*scheme.to_ascii_lowercase() {
+        "zookeeper" | "zk" => false,
+        "zookeeper+tls" | "zk+tls" => true,
+        _ => return Err(refuse("its scheme")),
     };
     let (login, rest) = match rest.rsplit_once('@') {
         Some((login, rest)) if login.contains(':') && !login.contains('/') => (Some(login), rest),
@@ -48,6 +51,7 @@ pub(super) fn parse(text: &str) -> Result<Address, Error> {
         login: login.map(|login| percent_decode_str(login).collect()),
         hosts: hosts.ok_or_else(|| refuse("a host or a port"))?,
         chroot: chroot.into(),
+        tls,
     })
 }
 

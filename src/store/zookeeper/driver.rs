@@ -11,6 +11,8 @@ use zookeeper_client::{MultiWriteError, SessionState, Stat};
 
 use super::address::{self, Address};
 use super::layout::Layout;
+use super::login;
+use super::tls::Tls;
 use crate::store::backend::Settings;
 use crate::store::breaker::{Breaker, ConnectError};
 use crate::store::connection::{Driver, SharedConnection};
@@ -28,13 +30,14 @@ static POLLER_OWNER: OnceLock<Process> = OnceLock::new();
 
 pub(super) struct Ensemble {
     address: Address,
+    tls: Option<Tls>,
     pub(super) layout: Layout,
     /// The host to try next. Relaxed: any value will do.
     next_host: AtomicUsize,
     breaker: Breaker,
 }
 
-/// The one session of a limiter, replaced when it fails. It owns no ephemeral node and no watch.
+/// The one session of a limiter, replaced when it fails. It keeps no ephemeral node and no watch.
 pub(super) struct Session {
     pub(super) ensemble: Arc<Ensemble>,
     connection: SharedConnection<Ensemble>,
@@ -43,12 +46,9 @@ pub(super) struct Session {
 impl Session {
     /// Connects to nothing yet.
     pub(super) fn new(Settings { address, options, .. }: &Settings) -> Result<Self, Error> {
-        if let Some(option) = options.needing_tls() {
-            return Err(Error::invalid(format_args!(
-                "{option} needs TLS, which ZooKeeper lacks here"
-            )));
-        }
         let address = address::parse(address)?;
+        let needs_tls = address.tls || options.needing_tls().is_some();
+        let tls = needs_tls.then(|| Tls::new(options, &address.hosts)).transpose()?;
         let server = format!("ZooKeeper at {}{}", address.hosts.join(","), address.chroot);
         let ensemble = Arc::new(Ensemble {
             layout: Layout::under(&address.chroot),
@@ -56,6 +56,7 @@ impl Session {
             next_host: AtomicUsize::new(RandomState::new().hash_one(()) as u16 as usize),
             breaker: Breaker::new(server, options.timeout),
             address,
+            tls,
         });
         Ok(Self { connection: SharedConnection::new(ensemble.clone()), ensemble })
     }
@@ -77,19 +78,9 @@ impl Session {
 }
 
 impl Ensemble {
-    /// How the limiter's own nodes are made.
+    /// How every node is made, those of the chroot too: whoever may change a parent can replace it.
     pub(super) fn creation(&self) -> &'static CreateOptions<'static> {
         if self.address.login.is_some() { &OPEN_TO_CREATOR } else { &OPEN_TO_ALL }
-    }
-
-    /// Makes `path` and its ancestors, unless they are there. Others may be doing the same.
-    pub(super) async fn make(&self, client: &Client, path: &str) -> Result<(), Failure> {
-        let chroot = &self.address.chroot;
-        // Others may want to make their own nodes beside this limiter's.
-        if !chroot.is_empty() && client.check_stat(chroot).await?.is_none() {
-            client.mkdir(chroot, &OPEN_TO_ALL).await?;
-        }
-        client.mkdir(path, self.creation()).await
     }
 
     /// Writes to the clock node, whose `mtime` is then the leader's time.
@@ -97,7 +88,7 @@ impl Ensemble {
         let clock = &self.layout.clock;
         match client.set_data(clock, &[], None).await {
             Err(Failure::NoNode) => {
-                self.make(client, clock).await?;
+                client.mkdir(clock, self.creation()).await?;
                 client.set_data(clock, &[], None).await
             }
             outcome => outcome,
@@ -112,10 +103,18 @@ impl Ensemble {
             Failure::QuotaExceeded | Failure::Throttled | Failure::NoNode => ErrorKind::Unavailable,
             _ => return None,
         };
-        Some(Error::new(kind, format_args!("{} refused: {failure}", self.breaker.server())))
+        let fix = match failure {
+            Failure::NoAuth => {
+                "; its nodes, or the node above them, are closed to this client: check the user and \
+                 password in the address"
+            }
+            _ => "",
+        };
+        Some(Error::new(kind, format_args!("{} refused: {failure}{fix}", self.breaker.server())))
     }
 
-    async fn open_on(&self, host: &str) -> Result<Client, Failure> {
+    /// The inner error is for a server that answers, but must not be used.
+    async fn open_on(&self, host: &str) -> Result<Result<Client, Error>, Failure> {
         // The driver hangs up after a silence of 2/5 of this, which must not cut a call short.
         let session_timeout = (self.breaker.timeout() * 3).max(SHORTEST_SESSION_TIMEOUT);
         let mut connector =
@@ -123,10 +122,19 @@ impl Ensemble {
         if let Some(login) = &self.address.login {
             connector = connector.with_auth("digest", login);
         }
-        let client = connector.connect(host).await?;
+        let client = match &self.tls {
+            Some(tls) => tls.connect(connector, host).await?,
+            None => connector.connect(host).await?,
+        };
         // Any password is accepted at first, so only a write shows whether it is the right one.
         self.touch_clock(&client).await?;
-        Ok(client)
+        if self.address.login.is_some()
+            && let Some(flaw) = login::flaw(&client, &self.layout).await?
+        {
+            let message = format!("cannot log in to {}: {flaw}", self.breaker.server());
+            return Ok(Err(Error::new(ErrorKind::TurnedAway, message)));
+        }
+        Ok(Ok(client))
     }
 }
 
@@ -149,14 +157,22 @@ impl Driver for Ensemble {
         for index in first..first + hosts.len() {
             self.next_host.store(index + 1, Ordering::Relaxed);
             match self.open_on(&hosts[index % hosts.len()]).await {
-                Ok(client) => return Ok(client),
+                Ok(outcome) => return Ok(outcome?),
                 Err(failure) => last_failure = failure,
             }
             if let Some(refusal) = self.refusal(&last_failure) {
                 return Err(refusal.into());
             }
         }
-        Err(self.breaker.unreachable(last_failure).into())
+        // The driver reports a failed handshake as it does a closed port.
+        let hint = match self.tls {
+            Some(_) => {
+                "; if it is up, check that this is its secure port, that its certificate is trusted \
+                 and has this name, and whether it asks for a client certificate"
+            }
+            None => "",
+        };
+        Err(self.breaker.unreachable(format_args!("{last_failure}{hint}")).into())
     }
 
     /// The driver would connect again by itself, but holds requests back until it has.

@@ -19,6 +19,8 @@ pub(super) const SHARDS: u16 = 64;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(super) struct Layout {
+    /// The node above all versions.
+    pub(super) top: String,
     pub(super) root: String,
     pub(super) clock: String,
 }
@@ -31,8 +33,9 @@ pub(super) struct Place {
 
 impl Layout {
     pub(super) fn under(chroot: &str) -> Self {
-        let root = format!("{chroot}/penstock/v1");
-        Self { clock: format!("{root}/clock"), root }
+        let top = format!("{chroot}/penstock");
+        let root = format!("{top}/v1");
+        Self { clock: format!("{root}/clock"), top, root }
     }
 
     pub(super) fn shard(&self, number: u16) -> String {

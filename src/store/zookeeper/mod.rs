@@ -24,14 +24,17 @@
 //! # Ok::<(), penstock::zookeeper::Error>(())
 //! ```
 //!
-//! It has the token bucket, and fixed and aligned windows. It has no sliding window and no TLS, and
-//! does not work in the child of a `fork` whose parent has used it.
+//! It has the token bucket, and fixed and aligned windows. It has no sliding window, and does not
+//! work in the child of a `fork` whose parent has used it. TLS needs the feature `zookeeper-tls`.
 
 mod address;
 mod driver;
 mod layout;
+mod login;
 mod store;
 mod sweep;
+#[cfg_attr(not(feature = "zookeeper-tls"), path = "no_tls.rs")]
+mod tls;
 
 use store::ZooKeeper;
 
@@ -80,7 +83,7 @@ super::limiters::limiters! {
     pub struct AsyncZooKeeperLimiter(ZooKeeper);
 
     /// Connects to `[user:password@]host[:port][,host…][/chroot]`, which may start with
-    /// `zookeeper://`, and makes the nodes that are missing. A login is for digest authentication,
-    /// and the limiter's nodes are then open to it alone.
+    /// `zookeeper://`, or with `zookeeper+tls://` for TLS, and makes the nodes that are missing. A
+    /// login is for digest authentication, and every node that is made is then open to it alone.
     pub fn connect;
 }

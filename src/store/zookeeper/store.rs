@@ -25,7 +25,7 @@ use super::layout::Place;
 use crate::rule::Rule;
 use crate::store::backend::{Answer, Reply, Request, Settings, Store};
 use crate::store::connection::Driver;
-use crate::store::record::{Algorithm, Record, foreign_value, in_steps_of, refuse_history};
+use crate::store::record::{Algorithm, Record, in_steps_of};
 use crate::store::sweeper::Sweeper;
 use crate::store::{Error, turn};
 use crate::time::Timestamp;
@@ -74,7 +74,7 @@ impl ZooKeeper {
                 session.run(deadline, |client| async move { self.read(&client, place).await });
             let seen = &read.await.map_err(Error::of_a_read)?;
             let record = Record::decode(self.algorithm, &seen.bytes);
-            let record = record.ok_or_else(|| foreign_value(breaker.server()))?;
+            let record = record.ok_or_else(|| Error::foreign_value(breaker.server()))?;
             let (reply, changed) = record.decide(self.rule, request, seen.now);
             let Some(changed) = &changed else { return Ok(reply) };
             let write =
@@ -101,7 +101,7 @@ impl ZooKeeper {
                 (Some(shard), Some(clock)) => (shard, clock),
                 (shard, _) => {
                     let missing = shard.map_or(&place.shard, |_| &ensemble.layout.clock);
-                    ensemble.make(client, missing).await?;
+                    client.mkdir(missing, ensemble.creation()).await?;
                     continue;
                 }
             };
@@ -143,7 +143,7 @@ impl ZooKeeper {
 
 impl Store for ZooKeeper {
     fn new(settings: &Settings) -> Result<Self, Error> {
-        refuse_history(settings, "ZooKeeper")?;
+        settings.options.check_store("ZooKeeper")?;
         let algorithm = Algorithm::of(settings.rule);
         if algorithm == Algorithm::Sliding {
             return Err(Error::invalid("ZooKeeper has no sliding window: Redis and PostgreSQL do"));

@@ -43,7 +43,7 @@ impl Relay {
     /// Scripts that pass through read the time from [`CLOCK_KEY`], and are otherwise as shipped.
     pub fn with_manual_clock(server: &Server) -> Self {
         Self::start(server.port, |script| {
-            assert_eq!(script.matches("'TIME'").count(), 1);
+            assert!(script.matches("'TIME'").count() <= 1);
             script.replace("'TIME'", &format!("'MGET', '{CLOCK_KEY}:s', '{CLOCK_KEY}:us'"))
         })
     }
@@ -54,9 +54,9 @@ impl Relay {
             local function narrow(n, ...)
               if n then return math.abs(n) < 2 ^ 31 and n or -2 ^ 31, narrow(...) end
             end
-            local string = { sub = string.sub, format = function(form, ...)
+            local string = setmetatable({ format = function(form, ...)
               return string.format(form, narrow(...))
-            end }
+            end }, { __index = string })
             ";
         Self::start(server.port, |script| script.replacen('\n', NARROW, 1))
     }

@@ -115,17 +115,20 @@ impl Server {
         eventually("the server is ready", || {
             let log = fs::read_to_string(self.directory.join("log")).unwrap();
             assert!(self.process.try_wait().unwrap().is_none(), "the server stopped:\n{log}");
-            log.contains("Ready to accept connections")
+            log.contains("Ready to accept connections") || log.contains("Sentinel ID is")
         });
     }
 }
 
 fn launch(port: u16, directory: &Path, settings: &[String]) -> Child {
     let program = env::var("PENSTOCK_REDIS_SERVER").unwrap_or_else(|_| "redis-server".into());
+    let is_sentinel = settings.iter().any(|word| word == "--sentinel");
     Command::new(&program)
         .current_dir(directory)
-        .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
+        // The settings come first, since the name of a file of settings must.
         .args(settings)
+        .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
+        .args(if is_sentinel { &[][..] } else { &["--save", ""] })
         .stdin(Stdio::null())
         .stdout(fs::File::create(directory.join("log")).unwrap())
         .spawn()

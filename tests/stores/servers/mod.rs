@@ -49,15 +49,18 @@ pub fn start_postgres(server: Server, disk: Disk, more: &str) -> Server {
     server.start(postgres_program("postgres"), &arguments, "database system is ready to accept")
 }
 
-/// In transaction mode, with two connections to `postgres` for all its clients.
-pub fn pgbouncer(postgres: &Server) -> Server {
+/// In transaction mode, with two connections to `postgres` for each of `roles`.
+pub fn pgbouncer(postgres: &Server, roles: &[&str]) -> Server {
     let server = Server::prepare("KILL");
     let settings = format!(
-        "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\n\
-         listen_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_type = any\n\
+        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\n\
+         listen_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_type = trust\n\
+         auth_file = roles.txt\n\
          pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n",
         postgres.port, server.port
     );
+    let roles: Vec<_> = roles.iter().map(|role| format!("\"{role}\" \"\"\n")).collect();
+    server.write("roles.txt", &roles.concat());
     server.write("pgbouncer.ini", &settings);
     let program = find("pgbouncer", ["/usr/sbin".into()], "pgbouncer");
     server.start(program, "pgbouncer.ini", "process up")
@@ -66,20 +69,27 @@ pub fn pgbouncer(postgres: &Server) -> Server {
 /// `quick_start` trades the JVM's top speed for its time to start.
 pub fn zookeeper(disk: Disk, quick_start: bool) -> Server {
     let server = Server::prepare("KILL");
+    let port = format!("clientPortAddress=127.0.0.1\nclientPort={}", server.port);
+    start_zookeeper(server, disk, quick_start, &port)
+}
+
+/// `port` has the settings that say where and how it listens.
+pub fn start_zookeeper(server: Server, disk: Disk, quick_start: bool, port: &str) -> Server {
     let settings = format!(
-        "dataDir={}/data\nclientPortAddress=127.0.0.1\nclientPort={}\nmaxClientCnxns=0\n\
+        "dataDir={}/data\n{port}\nmaxClientCnxns=0\n\
          admin.enableServer=false\npreAllocSize=1024\nmaxSessionTimeout=180000\nforceSync={}\n",
         server.directory.display(),
-        server.port,
         if disk == Disk::Synced { "yes" } else { "no" },
     );
     server.write("zoo.cfg", &settings);
     let jar = |name| find(name, ["/usr/share/java".into()], "zookeeper").display().to_string();
     let arguments = format!(
         "-XX:TieredStopAtLevel={} -XX:+UseSerialGC -XX:-UsePerfData -Xmx256m \
-         -Dzookeeper.jmx.log4j.disable=true -cp {}:{} org.apache.zookeeper.server.ZooKeeperServerMain zoo.cfg",
+         -Dzookeeper.jmx.log4j.disable=true -cp {}:{}:{} org.apache.zookeeper.server.ZooKeeperServerMain zoo.cfg",
         if quick_start { 1 } else { 4 },
         jar("slf4j-simple.jar"),
+        // TLS needs it, and Debian leaves it off the class path.
+        jar("netty-codec.jar"),
         jar("zookeeper.jar"),
     );
     // The container manager is the last part to start.

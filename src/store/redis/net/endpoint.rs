@@ -9,6 +9,7 @@ use super::tls::Tls;
 use super::url::{self, Address, Url};
 use crate::store::breaker::Breaker;
 use crate::store::options::Options;
+use crate::store::redis::key;
 use crate::store::{Error, ErrorKind};
 
 /// It is not `Debug`: it holds the password.
@@ -18,6 +19,7 @@ pub(in crate::store::redis) struct Endpoint {
     pub(super) login: RedisConnectionInfo,
     pub(super) tls: Option<Tls>,
     pub(super) max_connections: usize,
+    pub(super) accepts_eviction: bool,
 }
 
 impl Endpoint {
@@ -32,6 +34,7 @@ impl Endpoint {
             login,
             tls: tls.then(|| Tls::new(options)).transpose()?,
             max_connections: options.max_connections.unwrap_or(16),
+            accepts_eviction: options.accepts_eviction,
         })
     }
 
@@ -43,6 +46,7 @@ impl Endpoint {
             login: self.login.clone(),
             tls: self.tls.clone(),
             max_connections: self.max_connections,
+            accepts_eviction: self.accepts_eviction,
         }
     }
 
@@ -51,7 +55,14 @@ impl Endpoint {
         self.breaker.connect_timeout() / addresses.max(1) as u32
     }
 
-    pub(super) fn error_reply(&self, code: &str, details: impl fmt::Display) -> Error {
+    /// The error for a server that answers, but cannot keep a limit.
+    pub(super) fn unfit(&self, cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::TurnedAway, format_args!("{} {cause}", self.breaker.server()))
+    }
+
+    pub(super) fn error_reply(&self, code: &str, details: &str) -> Error {
+        // Some replies quote the command's key and the arguments after it. A key may be a secret.
+        let details = details.split(key::START).next().unwrap_or(details);
         let kind = match code {
             "BUSY" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "MISCONF" | "NOREPLICAS"
             | "OOM" | "READONLY" | "TRYAGAIN" => ErrorKind::Unavailable,

@@ -1,14 +1,14 @@
 //! The commands that open a connection.
 
-use std::format_args;
 use std::string::String;
+use std::{format, format_args};
 
 use redis::{Cmd, RedisResult, Value, cmd, from_redis_value_ref};
 
 use super::endpoint::Endpoint;
 use crate::store::{Error, ErrorKind};
 
-/// Logs in, and checks that the server serves and is new enough. `ask` runs one command.
+/// Logs in, and checks that the server can keep a limit. `ask` runs one command.
 pub(super) async fn greet<F: Future<Output = RedisResult<Value>>>(
     endpoint: &Endpoint,
     mut ask: impl FnMut(Cmd) -> F,
@@ -33,7 +33,17 @@ pub(super) async fn greet<F: Future<Output = RedisResult<Value>>>(
     if let Value::ServerError(_) = about {
         about = ask(cmd("INFO").arg("server").clone()).await.map_err(broke)?;
     }
-    version(&about).map_or(Ok(()), |version| check_version(endpoint, &version))
+    if let Some(version) = field(&about, "version").or_else(|| field(&about, "redis_version")) {
+        check_version(endpoint, &version)?;
+    }
+    if field(&about, "mode").is_some_and(|mode| mode == "sentinel") {
+        return Err(endpoint.unfit("is a Sentinel, which keeps no data: name the primary's port"));
+    }
+    if endpoint.accepts_eviction {
+        return Ok(());
+    }
+    // Managed servers often forbid `CONFIG`, but answer `INFO`.
+    check_eviction(endpoint, &ask(cmd("INFO").arg("memory").clone()).await.map_err(broke)?)
 }
 
 fn check_step(endpoint: &Endpoint, step: &str, reply: Value) -> Result<(), Error> {
@@ -44,19 +54,19 @@ fn check_step(endpoint: &Endpoint, step: &str, reply: Value) -> Result<(), Error
     };
     let details = error.details().filter(|text| step != "AUTH" || !may_show_password(text));
     let details = details.unwrap_or("check the user and password in the URL");
-    Err(endpoint.error_reply(error.code(), format_args!("{details} (in reply to {step})")))
+    Err(endpoint.error_reply(error.code(), &format!("{details} (in reply to {step})")))
 }
 
-/// Reads the reply to `HELLO` or `INFO`. A proxy may answer neither.
-fn version(about: &Value) -> Option<String> {
+/// Reads one field of the reply to `HELLO` or `INFO`. A proxy may answer neither.
+fn field(reply: &Value, name: &str) -> Option<String> {
     let text = |value| from_redis_value_ref::<String>(value).ok();
-    match about.as_map_iter() {
+    match reply.as_map_iter() {
         Some(mut fields) => {
-            text(fields.find(|(name, _)| text(name).is_some_and(|name| name == "version"))?.1)
+            text(fields.find(|(each, _)| text(each).is_some_and(|it| it == name))?.1)
         }
-        None => text(about)?
+        None => text(reply)?
             .lines()
-            .find_map(|line| line.strip_prefix("redis_version:"))
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
             .map(Into::into),
     }
 }
@@ -66,9 +76,30 @@ fn check_version(endpoint: &Endpoint, version: &str) -> Result<(), Error> {
     if major.is_none_or(|major| major >= 7) {
         return Ok(());
     }
-    let server = endpoint.breaker.server();
-    Err(Error::new(
-        ErrorKind::TurnedAway,
-        format_args!("{server} is version {}, but must be 7.0 or later", version.escape_debug()),
-    ))
+    let version = version.escape_debug();
+    Err(endpoint.unfit(format_args!("is version {version}, but must be 7.0 or later")))
+}
+
+/// Every key of a limiter has an expiry, so the `volatile-*` policies evict it as `allkeys-*` do.
+fn check_eviction(endpoint: &Endpoint, memory: &Value) -> Result<(), Error> {
+    if let Value::ServerError(error) = memory {
+        // A server that is busy or loading may answer later.
+        let refusal = endpoint.error_reply(error.code(), error.details().unwrap_or(""));
+        if refusal.kind() == ErrorKind::Unavailable {
+            return Err(refusal);
+        }
+    }
+    let (limit, policy) = (field(memory, "maxmemory"), field(memory, "maxmemory_policy"));
+    let cause = match (limit.as_deref(), policy.as_deref()) {
+        (Some("0"), _) | (_, Some("noeviction")) => return Ok(()),
+        (_, Some(policy)) => format!(
+            "has maxmemory-policy {}, so it forgets limits and pauses when it is full: set \
+             maxmemory-policy to noeviction",
+            policy.escape_debug()
+        ),
+        (_, None) => "does not show its maxmemory-policy in INFO, so it may forget limits and \
+                      pauses when it is full: give this login +info"
+            .into(),
+    };
+    Err(endpoint.unfit(format_args!("{cause}, or use Options::with_eviction_accepted")))
 }

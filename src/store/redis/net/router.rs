@@ -3,18 +3,20 @@
 //! A script is sent again only after an error that proves it has not run.
 
 use std::collections::BTreeMap;
-use std::format;
+use std::format_args;
+use std::string::String;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::vec::Vec;
 
-use redis::{Value, cmd};
+use redis::{Cmd, Value, cmd, from_redis_value};
 
 use super::endpoint::Endpoint;
 use super::link::{Link, Message};
 use super::slots::{Shard, parse_redirect, parse_shards, slot_of};
 use super::url::Address;
+use crate::store::breaker::LONG_SILENCE;
 use crate::store::redis::script::Call;
 use crate::store::{Error, ErrorKind, lock};
 
@@ -80,9 +82,57 @@ impl<L: Link> Router<L> {
         &self.seed.endpoint.address
     }
 
-    /// Makes the first connection, and learns the map if there is one.
-    pub(in crate::store::redis) async fn discover(&self, deadline: Instant) -> Result<(), Error> {
-        self.read_map(&self.seed, deadline).await
+    /// Makes the first connection, learns the map, and tells whether there is one.
+    pub(in crate::store::redis) async fn discover(&self, deadline: Instant) -> Result<bool, Error> {
+        self.read_map(&self.seed, deadline).await?;
+        Ok(lock(&self.map).is_cluster)
+    }
+
+    /// Puts a `question` to the seed, whose reply lists the permissions that the login lacks.
+    pub(in crate::store::redis) async fn check_permissions(
+        &self,
+        question: &Cmd,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let endpoint = &self.seed.endpoint;
+        let missing = match self.seed.link.send(Message::plain(question), deadline).await? {
+            Value::ServerError(error) if error.code() == "NOPERM" => "+eval +evalsha".into(),
+            Value::ServerError(error) => {
+                let details = error.details().unwrap_or("");
+                return Err(endpoint.error_reply(error.code(), details));
+            }
+            list => {
+                from_redis_value::<Vec<String>>(list).map_err(Error::malformed_reply)?.join(" ")
+            }
+        };
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(endpoint.unfit(format_args!(
+            "does not let this login run the limiter's scripts: \
+             ACL SETUSER <user> ~penstock:* {missing}"
+        )))
+    }
+
+    /// Connects to each primary of a Cluster while there is time, since each has settings of its own.
+    /// One that is down fails only its own keys, so it is no error here.
+    pub(in crate::store::redis) async fn greet_primaries(
+        &self,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let (nodes, owners) = {
+            let map = lock(&self.map);
+            (map.nodes.clone(), map.owners.clone())
+        };
+        let is_primary = |node: &&Arc<_>| owners.values().any(|(_, it)| Arc::ptr_eq(it, node));
+        for node in nodes.iter().filter(is_primary).take_while(|_| Instant::now() < deadline) {
+            let by = deadline.min(Instant::now() + LONG_SILENCE);
+            match node.link.send(Message::plain(&cmd("PING")), by).await {
+                Err(error) if error.kind() == ErrorKind::TurnedAway => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     pub(in crate::store::redis) async fn run(
@@ -133,7 +183,9 @@ impl<L: Link> Router<L> {
                 // The key expired, or lost a pause that was over, in a slot that is migrating. The
                 // script stopped at its next command, having taken nothing, and will be redirected.
                 "ERR" if details.contains("non local key") => {}
-                "FOREIGN" | "WRONGTYPE" => return Err(foreign_value(&call.key)),
+                "FOREIGN" | "WRONGTYPE" => {
+                    return Err(Error::foreign_value(node.endpoint.breaker.server()));
+                }
                 "READONLY" | "MASTERDOWN" => {
                     // After a failover the same name may lead to the new primary.
                     node.endpoint.breaker.retire(generation, Some(refused()));
@@ -234,9 +286,4 @@ impl<L: Link> Map<L> {
         }
         self.nodes = staying;
     }
-}
-
-fn foreign_value(key: &str) -> Error {
-    let message = format!("the Redis key {key} holds a value that penstock did not write");
-    Error::new(ErrorKind::ForeignValue, message)
 }

@@ -10,8 +10,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{self, ClientConfig, ClientConnection};
 
-use crate::store::Error;
 use crate::store::options::Options;
+use crate::store::{Error, pem, tls};
 
 #[derive(Clone)]
 pub(super) struct Tls(Arc<ClientConfig>);
@@ -21,7 +21,8 @@ pub(super) struct Session(ClientConnection);
 
 impl Tls {
     pub(super) fn new(options: &Options) -> Result<Self, Error> {
-        crate::store::tls::client_config(options).map(Self)
+        let verifier = tls::verifier(&pem::roots(options)?)?;
+        Ok(Self(Arc::new(tls::client_config(verifier, options)?)))
     }
 
     pub(super) fn session(&self, host: &str) -> io::Result<Session> {
