@@ -50,7 +50,7 @@ fn lease(url: &str, key: &str) -> Result<Box<dyn Limit>, Box<dyn Error>> {
             Ok(Box::new(limiter.lease(key, BATCH, LIFETIME)?))
         }
         #[cfg(feature = "zookeeper")]
-        "zookeeper" | "zk" => {
+        "zookeeper" | "zk" | "zookeeper+tls" | "zk+tls" => {
             let limiter = penstock::zookeeper::ZooKeeperLimiter::connect(url, NAME, QUOTA)?;
             Ok(Box::new(limiter.lease(key, BATCH, LIFETIME)?))
         }
