@@ -55,6 +55,7 @@
 //! | `redis` | the `redis` module: one limit across machines |
 //! | `redis-plain` | the same without TLS, and so without a C compiler |
 //! | `postgres`, `zookeeper` | the modules of those names: the same calls on those servers |
+//! | `zookeeper-tls` | `zookeeper` with TLS |
 //!
 //! The manual is in the `docs` folder of the package.
 

@@ -10,7 +10,7 @@ use penstock::{Keyed, Quota, Tiered, Timestamp};
 use crate::common::{for_governor, scatter};
 use crate::harness::{Path, Run, Suite, each_thread, thread_counts};
 
-const DEEP: Quota = Quota::per_minute(1).with_burst(50_000_000);
+pub const DEEP: Quota = Quota::per_minute(1).with_burst(50_000_000);
 const BATCH: usize = 64;
 
 pub fn keyed(suite: &mut Suite) {
@@ -45,11 +45,7 @@ where
             .all(|key| governor.check_key(key).is_ok() && as_it_comes.check_key(key).is_ok())
     );
 
-    // Long enough that the branch predictor cannot learn it.
-    let visits = keys.len().max(1 << 15).next_multiple_of(BATCH) as u64;
-    let visit = |n: u64| keys[(scatter(!n) % keys.len() as u64) as usize].clone();
-    let visits: Vec<K> = (0..visits).map(visit).collect();
-
+    let visits = shuffled(&keys);
     for threads in thread_counts() {
         let baseline = in_turn(threads, &visits, |key| governor.check_key(key).is_ok());
         let mut contest = suite.contest(work, threads, "governor with foldhash", baseline);
@@ -69,9 +65,23 @@ where
                 }),
             );
         if threads == 1 {
-            contest.enter("Keyed, batches of 64", in_batches::<K, Q>(&ours, &visits));
+            let keyed = |batch: &[K], verdicts: &mut [bool]| {
+                ours.try_acquire_batch::<Q>(batch.iter().map(K::borrow), 1, verdicts);
+            };
+            let tiered = |batch: &[K], verdicts: &mut [bool]| {
+                tiered.try_acquire_batch::<Q>(batch.iter().map(K::borrow), 1, 1, verdicts);
+            };
+            contest
+                .enter("Keyed, batches of 64", in_batches(&visits, keyed))
+                .enter("Tiered, batches of 64", in_batches(&visits, tiered));
         }
     }
+}
+
+/// The keys in a random order, which is long enough that the branch predictor cannot learn it.
+pub fn shuffled<K: Clone>(keys: &[K]) -> Vec<K> {
+    let visits = keys.len().max(1 << 15).next_multiple_of(BATCH) as u64;
+    (0..visits).map(|n| keys[(scatter(!n) % keys.len() as u64) as usize].clone()).collect()
 }
 
 /// Each sample starts somewhere else, so that a short one does not find its keys still cached.
@@ -89,13 +99,13 @@ fn in_turn<K: Sync>(
     })
 }
 
-fn in_batches<K: Borrow<Q>, Q: Hash + ?Sized>(keyed: &Keyed<K>, visits: &[K]) -> impl Run {
+pub fn in_batches<K>(visits: &[K], mut decide: impl FnMut(&[K], &mut [bool])) -> impl Run {
     let mut batches = visits.chunks(BATCH).cycle();
     move |calls: u64| {
         let (start, count) = (Instant::now(), (calls as usize).div_ceil(BATCH));
         let mut verdicts = [false; BATCH];
         for batch in batches.by_ref().take(count) {
-            keyed.try_acquire_batch::<Q>(batch.iter().map(K::borrow), 1, &mut verdicts);
+            decide(batch, &mut verdicts);
             assert_eq!(verdicts, [true; BATCH], "left the admit path");
         }
         start.elapsed().as_nanos() as f64 / (count * BATCH) as f64

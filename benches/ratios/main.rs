@@ -13,6 +13,7 @@ mod host;
 mod keys;
 mod locked;
 mod on_quanta;
+mod own_table;
 mod queue;
 mod report;
 mod wide;
@@ -41,6 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     hop::there_and_back(&mut suite);
     hop::with_and_without_prefetch(&mut suite);
     keys::keyed(&mut suite);
+    own_table::in_batches_of_64(&mut suite);
     gateway::windows(&mut suite);
     gateway::three_limits(&mut suite);
     gateway::live_quota(&mut suite);

@@ -12,7 +12,7 @@ use super::error::{RecvError, SendError, TryRecvError, TrySendError};
 use super::receiver::{Alarm, Receiver, Review};
 use super::sender::{SendWith, Sender};
 use super::unsent::Unsent;
-use crate::limit::Limit;
+use crate::limit::{Limit, Moment};
 use crate::sync::Openings;
 use crate::time::Timestamp;
 use crate::wait::{Nap, nap, unless};
@@ -158,9 +158,10 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     ) -> Poll<Result<T, TryRecvError<T>>> {
         self.alarm = None;
         let had_urgent_item = self.lanes.has_urgent_item();
-        let (now, openings) = (self.limit().now(), Openings::so_far());
+        let (moment, openings) = (Moment::read(self.limit()), Openings::so_far());
+        let now = moment.time();
         let has_time = deadline.is_none_or(|deadline| now < deadline);
-        let may_sleep = match self.try_recv_at(now) {
+        let may_sleep = match self.receive(moment) {
             Err(TryRecvError::Limited(denied)) if has_time => {
                 let due = now + denied.retry_after().unwrap_or_default();
                 let wake_at =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::denied::{Denied, Reason};
+use crate::limiter::Hold;
 use crate::rule::Usage;
 use crate::store::backend::{Reply, Request};
 use crate::time::Timestamp;
@@ -21,14 +22,12 @@ impl Pause {
         }
     }
 
-    /// Refuses during the pause, and otherwise passes on the count's `verdict`. If the count refuses
-    /// for longer than the pause lasts, its refusal stands, so that the wait is the true one.
+    /// Refuses during the pause, and otherwise passes on the count's `verdict`.
     pub(super) fn gate<T>(self, verdict: Result<T, Denied>, now: Timestamp) -> Result<T, Denied> {
         if now >= self.0 {
             return verdict;
         }
-        let paused = Denied::until(Reason::Paused, self.0, now);
-        Err(verdict.err().map_or(paused, |denied| paused.or_longer(denied)))
+        Err(Hold { reason: Reason::Paused, until: self.0 }.refusal(verdict.map(drop), now))
     }
 
     /// Makes the reply to a request, with what is left of the pause added to the count's `usage`.

@@ -140,7 +140,7 @@ pub(super) fn read_reply(reply: Value) -> Result<Reply, Error> {
         }
     };
     let time = wait.unsigned_abs();
-    let reason = if time == paused_for { Reason::Paused } else { Reason::Exhausted };
+    let reason = if paused_for > 0 { Reason::Paused } else { Reason::Exhausted };
     let time = Duration::from_micros(time);
     let verdict = if wait < 0 { Err(Denied::new(reason, Some(time))) } else { Ok(time) };
     Ok(Reply { verdict, usage })
