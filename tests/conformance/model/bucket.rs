@@ -1,8 +1,10 @@
 //! A token bucket as a debt that time pays off, in whole units with no division by the rate.
 //!
 //! The meanings leave three things open, and the two bounds part only there: what a late stamp
-//! finds, which rate pays a charge that comes while a lower quota's excess is still owed, and which
+//! finds, which rate pays a charge that comes soon after a lower quota, and which
 //! rate pays that excess after a second change.
+
+use std::time::Duration;
 
 use penstock::{Rule, Timestamp};
 
@@ -28,6 +30,8 @@ pub struct Bucket {
     /// The least and the most that can be owed at `time`.
     debts: [Debt; 2],
     time: Timestamp,
+    /// Until this time the old rate would have been paying, had nothing been refunded.
+    old_rate_until: Timestamp,
     /// What rounding may have added or taken away so far.
     rounding: u128,
 }
@@ -42,7 +46,15 @@ fn rate_and_burst(rule: Rule) -> (u128, u128) {
 impl Bucket {
     pub fn new(rule: Rule) -> Self {
         let ((rate, burst), debt) = (rate_and_burst(rule), Debt { owed: 0, old_rate: 0 });
-        Self { rate, fastest: rate, burst, debts: [debt; 2], time: START, rounding: 0 }
+        Self {
+            rate,
+            fastest: rate,
+            burst,
+            debts: [debt; 2],
+            time: START,
+            old_rate_until: START,
+            rounding: 0,
+        }
     }
 
     /// The same bucket at a later `time`.
@@ -56,7 +68,7 @@ impl Bucket {
             debt.owed = debt.owed.saturating_sub(paid_fast + paid_after);
         }
         // The old rate is forgotten once the excess has surely been paid.
-        if self.debts[1].owed + self.rounding <= self.burst {
+        if self.debts[1].owed + self.rounding <= self.burst && time >= self.old_rate_until {
             self.debts.iter_mut().for_each(|debt| debt.old_rate = 0);
         }
         Self { time: time.max(self.time), ..self }
@@ -117,6 +129,9 @@ impl Count for Bucket {
         }
         let [least, most] = &mut self.debts;
         most.old_rate = if least.old_rate > self.rate { 0 } else { self.rate };
+        let pays_at = most.old_rate.max(rate);
+        let nanos = (most.owed + self.rounding).saturating_sub(burst).div_ceil(pays_at);
+        self.old_rate_until = self.old_rate_until.max(now + Duration::from_nanos(nanos as u64));
         least.old_rate = old_rate.max(self.rate);
         // A nanosecond that is rounded under one rate can stand for thousands under another.
         self.rounding += PERMIT / 2_000;
