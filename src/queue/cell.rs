@@ -1,77 +1,78 @@
 //! The arithmetic of the ring's positions and cells.
 
-/// From the top: the lap, the stage, the index of a slot. So a later cell is a greater one.
+/// The most positions that one cell can publish.
+pub(super) const LONGEST_SPAN: usize = 64;
+
+/// A word of the ring. With 2ᵏ the number of places rounded up to a power of two:
 ///
-/// With 2ᵏ the capacity rounded up to a power of two, the low k bits are the index, bit k is the
-/// stage (0 sealed, 1 published), and the bits above it are the lap.
+/// | bits | hold |
+/// | --- | --- |
+/// | k + 3 and up | the lap in which it was last written. That is enough for 2⁶⁰ values |
+/// | k to k + 2 | the stage: 0 if the line is sealed here, or s if it publishes 2ˢ⁻¹ positions |
+/// | below k | the index of a slot |
 ///
-/// A cell that is still from the lap before a position is open for that position.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A cell is written at most once in a lap, so its word only grows and no CAS meets an old one again.
+/// It is *blank* for a position until it is written in that position's lap.
+#[derive(Clone, Copy)]
 pub(super) struct Cell(pub(super) u64);
 
-#[derive(Clone, Copy)]
-pub(super) enum Stage {
-    /// The line ends here for good.
-    Sealed,
-    /// It names the slot that holds this position's value.
-    Published,
-}
-
-/// A position is a lap above an index, with room between them for a stage.
+/// The arithmetic for one size of ring. A position is laid out as a cell whose stage is zero.
 #[derive(Clone, Copy)]
 pub(super) struct Laps {
     capacity: u64,
     /// The power of two above every index.
     one_stage: u64,
+    // These follow from the two above. They are kept because each step of either end uses them.
+    index_mask: u64,
+    lap_mask: u64,
+    /// What a position skips where it wraps into the next lap.
+    gap: u64,
 }
 
 impl Laps {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity: capacity as u64, one_stage: (capacity as u64).next_power_of_two() }
+        let capacity = capacity as u64;
+        let one_stage = capacity.next_power_of_two();
+        let one_lap = 8 * one_stage;
+        Self {
+            capacity,
+            one_stage,
+            index_mask: one_stage - 1,
+            lap_mask: !(one_lap - 1),
+            gap: one_lap - capacity,
+        }
     }
 
     #[inline]
     fn one_lap(self) -> u64 {
-        2 * self.one_stage
+        8 * self.one_stage
     }
 
     #[inline]
     fn lap_start(self, position: u64) -> u64 {
-        position & !(self.one_lap() - 1)
+        position & self.lap_mask
     }
 
-    /// Counting starts at the second lap, so that every position has one before it.
+    /// Counting starts at the second lap, so that the cells of a new ring are blank.
     pub(super) fn first(self) -> u64 {
         self.one_lap()
     }
 
     #[inline]
     pub(super) fn index(self, position: u64) -> usize {
-        (position & (self.one_stage - 1)) as usize
+        (position & self.index_mask) as usize
     }
 
     #[inline]
     pub(super) fn next(self, position: u64) -> u64 {
-        let is_last = self.index(position) as u64 + 1 == self.capacity;
-        if is_last { self.lap_start(position) + self.one_lap() } else { position + 1 }
-    }
-
-    #[inline]
-    pub(super) fn previous(self, position: u64) -> u64 {
-        let is_first = self.index(position) == 0;
-        if is_first { position - self.one_lap() + self.capacity - 1 } else { position - 1 }
-    }
-
-    #[inline]
-    fn lap_after(self, position: u64) -> u64 {
-        position + self.one_lap()
+        self.ahead(position, 1)
     }
 
     /// The position `steps` further on, which is one lap at most.
     #[inline]
     pub(super) fn ahead(self, position: u64, steps: u64) -> u64 {
         let wraps = self.index(position) as u64 + steps >= self.capacity;
-        if wraps { self.lap_after(position) + steps - self.capacity } else { position + steps }
+        position + steps + if wraps { self.gap } else { 0 }
     }
 
     pub(super) fn distance(self, from: u64, to: u64) -> usize {
@@ -80,18 +81,32 @@ impl Laps {
         count(to).saturating_sub(count(from)) as usize
     }
 
+    /// The cell that publishes `span` positions from `position` on, the first of them in `slot`.
+    /// `span` is a power of two, up to [`LONGEST_SPAN`].
     #[inline]
-    pub(super) fn cell(self, position: u64, slot: usize, stage: Stage) -> Cell {
-        Cell(self.lap_start(position) + stage as u64 * self.one_stage + slot as u64)
+    pub(super) fn published(self, position: u64, slot: usize, span: usize) -> Cell {
+        let stage = u64::from(span.ilog2()) + 1;
+        Cell(self.lap_start(position) + stage * self.one_stage + slot as u64)
+    }
+
+    /// The cell that ends the line at `position` for good.
+    pub(super) fn sealed(self, position: u64) -> Cell {
+        Cell(self.lap_start(position))
     }
 
     #[inline]
-    pub(super) fn is(self, cell: Cell, position: u64, stage: Stage) -> bool {
-        (cell.0 ^ self.cell(position, 0, stage).0) < self.one_stage
+    pub(super) fn is_sealed(self, cell: Cell) -> bool {
+        cell.0 & (7 * self.one_stage) == 0
+    }
+
+    /// Whether `cell` publishes one position.
+    #[inline]
+    pub(super) fn is_single(self, cell: Cell) -> bool {
+        cell.0 & (7 * self.one_stage) == self.one_stage
     }
 
     #[inline]
-    pub(super) fn is_open(self, cell: Cell, position: u64) -> bool {
+    pub(super) fn is_blank(self, cell: Cell, position: u64) -> bool {
         cell.0 < self.lap_start(position)
     }
 
@@ -100,8 +115,17 @@ impl Laps {
         self.index(cell.0)
     }
 
-    /// How far `cell`, found published at `position`, proves that the line has come.
-    pub(super) fn last_published(self, cell: Cell, position: u64) -> u64 {
-        position.max(self.lap_start(cell.0) - self.one_lap() + self.index(position) as u64)
+    /// How many positions `cell` publishes. Zero if it is sealed.
+    #[inline]
+    pub(super) fn span(self, cell: Cell) -> usize {
+        let stage = (cell.0 >> self.one_stage.trailing_zeros()) & 7;
+        (1 << stage) >> 1
+    }
+
+    /// The position that follows those which `cell` publishes. The cell was read at `position`, and
+    /// may be from a later lap.
+    #[inline]
+    pub(super) fn after_span(self, cell: Cell, position: u64) -> u64 {
+        self.ahead(self.lap_start(cell.0) + self.index(position) as u64, self.span(cell) as u64)
     }
 }
