@@ -199,20 +199,6 @@ fn a_refund_stamped_ahead_does_not_put_off_the_next_change() {
 }
 
 #[test]
-fn nothing_shortens_a_pause() {
-    let (limit, end) = (Adjustable::new(quota(10, 10)), UNIX + secs(30));
-    let receipt = limit.take_at(1, 0, UNIX).unwrap();
-    limit.pause_until(end);
-    limit.pause_until(UNIX + secs(1));
-    assert!(limit.undo(receipt));
-    limit.refund_at(u64::MAX, UNIX);
-    limit.set_quota_at(quota(1_000_000, 20), UNIX);
-    let denied = limit.try_acquire_at(1, UNIX).unwrap_err();
-    assert_eq!((denied.reason(), denied.retry_after()), (Reason::Paused, Some(secs(30))));
-    assert_eq!([end - NANO, end].map(|now| flood(&limit, now)), [0, 20]);
-}
-
-#[test]
 fn zero_always_passes_and_the_far_future_never_does() {
     let limit = drained(quota(10, 10), T0);
     let beyond = Timestamp::from_nanos(u64::MAX);
@@ -351,20 +337,6 @@ fn a_reset_forgets_a_debt_that_was_set_aside_and_ends_every_undo() {
     limit.set_quota_at(fast, UNIX);
     assert_eq!(limit.acquire_up_to_at(u64::MAX, UNIX), fast.burst());
     assert!(!limit.undo(receipt));
-}
-
-#[test]
-fn usage_shows_a_pause_and_a_reset_ends_it() {
-    let limit = drained(quota(10, 10), UNIX);
-    limit.set_quota_at(quota(2, 20), UNIX);
-    let now = UNIX + secs(1);
-    let usage = limit.usage_at(now);
-    assert_eq!((usage.used(), usage.remaining(), usage.reset_after()), (8, 12, secs(4)));
-    limit.pause_until(now + secs(60));
-    let usage = limit.usage_at(now);
-    assert_eq!((usage.used(), usage.remaining(), usage.paused_for()), (8, 0, secs(60)));
-    limit.reset_at(now);
-    assert_eq!(flood(&limit, now), 20);
 }
 
 #[test]

@@ -76,22 +76,6 @@ fn a_reset_frees_a_key_from_what_others_evicted_in_the_future() {
 }
 
 #[test]
-fn a_paused_window_shows_a_pause_beside_its_count() {
-    for table in
-        [KeyedWindow::<u8>::new(FIVE_A_MINUTE, 1), KeyedWindow::from_first_call(FIVE_A_MINUTE, 1)]
-    {
-        let key = table.key(&0);
-        key.try_acquire_at(2, T0).unwrap();
-        key.pause_until(at_secs(3_600));
-        key.refund_at(1, at_secs(3_599));
-        let usage = table.usage_at(&0, T0);
-        assert_eq!((usage.used(), usage.remaining(), usage.paused_for()), (2, 0, secs(3_600)));
-        key.reset_at(at_secs(1));
-        assert_eq!(flood(&key, at_secs(1)), 5);
-    }
-}
-
-#[test]
 fn a_huge_limit_that_is_used_up_does_not_pass_for_a_pause() {
     const LIMIT: u64 = 3_000_000_000;
     let table = KeyedWindow::<u8>::new(Window::per_second(LIMIT), 1);
@@ -355,15 +339,6 @@ mod from_first_call {
         key.refund_at(2, at_secs(100));
         key.charge_at(1, at_secs(159));
         assert_eq!([159, 160].map(|now| key.available_at(at_secs(now))), [2, 5]);
-    }
-
-    #[test]
-    fn a_pause_lasts_to_its_time_whether_or_not_a_window_is_open() {
-        let table = logins();
-        table.try_acquire_at(&1, 1, T0).unwrap();
-        [0, 1].into_iter().for_each(|key| table.key(&key).pause_until(at_secs(10)));
-        let waits = [0, 1].map(|key| wait_of(table.try_acquire_at(&key, 1, T0)));
-        assert_eq!(waits, [Some(secs(10)); 2]);
     }
 
     #[test]

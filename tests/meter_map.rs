@@ -73,6 +73,9 @@ fn a_size_out_of_range_is_an_error() {
     );
 }
 
+/// A key, a tier and a cost.
+type Call = (u8, usize, u64);
+
 /// Runs `batch` with room for `room` verdicts, and returns those that it decided.
 fn verdicts(room: usize, batch: impl FnOnce(&mut [bool]) -> usize) -> Vec<bool> {
     let mut verdicts = vec![true; room];
@@ -103,13 +106,13 @@ proptest! {
         let (rule, made) = (quota(1, 6), &calls[..room.min(calls.len())]);
         let keys = || calls.iter().map(|(key, ..)| key);
         let costs = || calls.iter().map(|(key, _, n)| (key, *n));
-        let one_by_one = |call: &dyn Fn(&Tiered<u8>, &(u8, usize, u64)) -> bool| {
+        let one_by_one = |call: fn(&Tiered<u8>, &Call) -> bool| {
             let table = Tiered::<u8>::new(&[rule; 2], 200);
             made.iter().map(|each| call(&table, each)).collect::<Vec<_>>()
         };
-        let alike = one_by_one(&|table, (key, ..)| table.try_acquire_at(key, 1, 2, T0).is_ok());
-        let by_cost = one_by_one(&|table, (key, _, n)| table.try_acquire_at(key, 0, *n, T0).is_ok());
-        let by_tier = one_by_one(&|table, (key, tier, n)| table.try_acquire_at(key, *tier, *n, T0).is_ok());
+        let alike = one_by_one(|table, (key, ..)| table.try_acquire_at(key, 1, 2, T0).is_ok());
+        let by_cost = one_by_one(|table, (key, _, n)| table.try_acquire_at(key, 0, *n, T0).is_ok());
+        let by_tier = one_by_one(|table, (key, tier, n)| table.try_acquire_at(key, *tier, *n, T0).is_ok());
 
         let map = || MeterMap::<u8>::new(rule, capacity);
         prop_assert_eq!(&verdicts(room, |out| map().try_acquire_batch_at(keys(), 2, out, T0)), &alike);

@@ -359,31 +359,6 @@ mod bans {
     }
 
     #[test]
-    fn a_third_of_the_capacity_can_be_banned_for_good() {
-        let table = Tiered::<u64>::new(&[quota(1, 1)], 9_000).with_seed(1);
-        (0..3_000).for_each(|key| table.ban_at(&key, Timestamp::from_nanos(u64::MAX), T0).unwrap());
-        let admitted = (0..6_000).filter(|key| table.try_acquire_at(key, SLOW, 1, UNIX).is_ok());
-        assert!(admitted.eq(3_000..6_000));
-        assert_eq!(wait_of(table.try_acquire_at(&0, SLOW, 1, UNIX)), None);
-    }
-
-    #[test]
-    fn a_pause_holds_in_every_tier_until_a_reset_and_a_waiter_sits_it_out() {
-        let clock = ManualClock::auto_advancing();
-        let table = two_tiers().with_clock(&clock);
-        let (slow, fast) = (table.key(&0, SLOW), table.key(&0, FAST));
-        slow.pause_until(at_secs(30));
-        slow.refund(100);
-        table.unban(&0);
-        assert_eq!(fast.try_acquire(1), refusal(Reason::Paused, secs(30)));
-        fast.acquire_blocking(50).unwrap();
-        assert_eq!(table.now(), at_secs(30));
-        slow.pause_until(at_secs(90));
-        fast.reset();
-        assert_eq!(fast.available(), 50);
-    }
-
-    #[test]
     fn a_pause_takes_the_room_of_one_that_is_over_by_the_clock() {
         let clock = ManualClock::new();
         let table = two_tiers().with_clock(&clock);

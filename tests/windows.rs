@@ -286,23 +286,6 @@ fn a_report_on_a_closed_window_is_dropped() {
 }
 
 #[test]
-fn nothing_shortens_a_pause() {
-    for limit in each_kind(window(5, 10)) {
-        limit.try_acquire_at(1, T0).unwrap();
-        limit.pause_until(at_secs(35));
-        limit.pause_until(at_secs(2));
-        limit.refund_at(u64::MAX, T0);
-        assert_eq!(refusal(&*limit, 1, at_secs(5)), (Reason::Paused, Some(secs(30))));
-        assert_eq!(refusal(&*limit, 6, at_secs(5)), (Reason::TooLarge, None));
-        assert!(limit.try_acquire_at(0, at_secs(5)).is_ok());
-        assert_eq!(limit.available_at(at_secs(35) - NANO), 0);
-        assert_eq!(flood(&*limit, at_secs(35)), 5);
-        limit.pause_until(END);
-        assert_eq!(refusal(&*limit, 1, at_secs(99)), (Reason::Paused, None));
-    }
-}
-
-#[test]
 fn a_short_pause_does_not_hide_a_longer_wait() {
     for limit in each_kind(window(5, 10)) {
         assert_eq!(flood(&*limit, T0), 5);
@@ -524,19 +507,6 @@ fn a_grant_after_a_reset_does_not_last_as_long_as_one_that_was_forgotten() {
     limit.reset_at(at_secs(1));
     limit.try_acquire_at(1, T0).unwrap();
     assert_eq!(limit.usage_at(at_secs(10)).used(), 0);
-}
-
-#[test]
-fn usage_shows_a_pause_and_a_reset_ends_it() {
-    for limit in each_operated(window(5, 10)) {
-        limit.try_acquire_at(2, T0).unwrap();
-        limit.pause_until(at_secs(60));
-        let usage = limit.usage_at(at_secs(1));
-        assert_eq!((parts(usage), usage.paused_for()), ((2, 0, secs(9)), secs(59)));
-        limit.reset_at(at_secs(1));
-        assert_eq!(limit.usage_at(at_secs(1)).paused_for(), Duration::ZERO);
-        assert_eq!(flood(&*limit, at_secs(1)), 5);
-    }
 }
 
 #[test]

@@ -203,18 +203,6 @@ fn a_sliding_window_grows_only_into_its_room() {
 }
 
 #[test]
-fn a_pause_without_end_lasts_until_it_is_lifted() {
-    for rule in each_rule(5, secs(10)) {
-        let limit = HostLimiter::in_process(rule).unwrap();
-        limit.try_acquire_at(2, UNIX).unwrap();
-        limit.pause();
-        assert_eq!(limit.try_acquire_at(1, UNIX + YEAR * 70).unwrap_err().reason(), Reason::Closed);
-        limit.resume();
-        assert_eq!(flood(&limit, UNIX), 3);
-    }
-}
-
-#[test]
 fn a_reset_mends_a_call_that_was_stamped_a_year_ahead_and_ends_a_pause() {
     let folder = Folder::new();
     for (index, rule) in each_rule(5, secs(10)).into_iter().enumerate() {

@@ -42,6 +42,7 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// - A change rounds what is owed up, by at most a nanosecond's refill at each of the two rates.
 /// - A call stamped before the last change is judged by the new quota, less what the fastest rate
 ///   so far refills in between. If it is refused, it is told to retry no sooner than the change.
+/// - Until the old rate has paid for what was beyond a lower burst, it pays for charges beyond it too.
 /// - Setting the quota that is already in force changes nothing.
 pub struct Adjustable<C = SystemClock> {
     words: BucketWords,
