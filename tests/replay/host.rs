@@ -26,7 +26,7 @@ fn rule(script: &mut Script<'_>, algorithm: u8) -> Rule {
 /// A file of any kind, open.
 enum Subject {
     Limiter(HostLimiter, u8),
-    Table(HostTable),
+    Table(Box<HostTable>),
 }
 
 impl Subject {
@@ -48,7 +48,7 @@ impl Subject {
     }
 
     fn table(table: HostTable, script: &mut Script<'_>) -> Self {
-        Self::Table(if script.pick(2) == 0 { table.evicting() } else { table })
+        Self::Table(Box::new(if script.pick(2) == 0 { table.evicting() } else { table }))
     }
 
     fn call(&self, script: &mut Script<'_>, clock: Timestamp) {
