@@ -94,7 +94,8 @@ fn lowering_a_quota_and_raising_it_again_forgets_no_racing_charge() {
                 |(table, _)| table.key(&0, 0).charge_at(4, T0),
             ],
         );
-        assert_eq!(table.key(&0, 0).usage_at(T0).used(), 12);
+        // Each change rounds up by a nanosecond's refill at most.
+        assert_eq!(table.key(&0, 0).usage_at(T0).reset_after().as_micros(), 1_500_000);
     });
 }
 
