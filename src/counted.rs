@@ -5,8 +5,7 @@ use core::time::Duration;
 
 use crate::denied::Denied;
 use crate::limit::{
-    Call, Control, Feedback, Limit, Moment, Patience, Receipt, Settle, forward, forward_trait,
-    use_clock_of,
+    Call, Control, Feedback, Limit, Moment, Receipt, Settle, forward, forward_trait, use_clock_of,
 };
 use crate::sync::{AtomicU64, Ordering, Stripes, move_on};
 use crate::time::Timestamp;
@@ -156,6 +155,7 @@ impl<L: Limit> Limit for Counted<L> {
         fn available_at(now: Timestamp) -> u64;
         fn plumb_available(moment: Moment) -> u64;
         fn plumb_undo(receipt: Receipt) -> bool;
+        fn plumb_claim(call: Call, wait: Option<Duration>) -> Option<Duration>;
         fn plumb_counts_calls() -> bool;
     }
 
@@ -200,17 +200,14 @@ impl<L: Limit> Limit for Counted<L> {
     #[inline]
     fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
         // A waiter that will ask again has not been refused for good.
-        match (self.limit.plumb_take(call), call.patience) {
-            (Err(denied), Patience::Returning(_)) if denied.retry_after().is_some() => {
-                self.add(Outcome::RefusedInCheck, call.n);
+        match self.limit.plumb_take(call) {
+            Err(denied) if call.will_retry_after(denied) => {
+                if !call.standing.is_some_and(|standing| standing.may_book) {
+                    self.add(Outcome::RefusedInCheck, call.n);
+                }
                 Err(denied)
             }
-            (Err(denied), Patience::Booking(max_wait))
-                if denied.retry_within(Duration::from_nanos(max_wait)).is_some() =>
-            {
-                Err(denied)
-            }
-            (verdict, _) => self.count(call.n, verdict),
+            verdict => self.count(call.n, verdict),
         }
     }
 

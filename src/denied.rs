@@ -107,7 +107,8 @@ impl Denied {
     }
 
     /// How long a waiter with `time_left` sleeps before it asks again. `None` if it must give up.
-    #[cfg(feature = "std")]
+    #[cfg(feature = "alloc")]
+    #[inline]
     pub(crate) fn retry_within(&self, time_left: Duration) -> Option<Duration> {
         // With no time left it gives up even on a wait of zero, which a limit could repeat for ever.
         let wait = self.retry_after().filter(|_| !time_left.is_zero())?;
@@ -118,6 +119,12 @@ impl Denied {
     #[cfg(feature = "std")]
     pub(crate) fn can_end_early(&self) -> bool {
         matches!(self.reason, Reason::Closed | Reason::Paused)
+    }
+
+    /// The same refusal, which says to call again after `wait` if that is sooner.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn at_most(self, wait: Duration) -> Self {
+        Self { wait_nanos: self.wait_nanos.min(saturating_nanos(wait)), ..self }
     }
 
     /// The same refusal, for another reason.

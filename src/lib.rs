@@ -26,6 +26,7 @@
 //! | a limit for each visitor | [`Keyed`], [`Tiered`], [`KeyedWindow`], [`LimitReq`], with [`IpKey`] |
 //! | the same in a table that one thread owns | [`MeterMap`] |
 //! | holding the excess back | [`queue`] |
+//! | the bytes of a reader or a writer | [`io::Paced`] |
 //! | a cap on work in flight | [`Bulkhead`] |
 //! | a kill switch | [`Gate`] |
 //!
@@ -44,9 +45,10 @@
 //! # Features
 //! | feature | adds |
 //! | --- | --- |
-//! | `std` (default) | the real clocks, blocking waits, [`Sharded`] |
+//! | `std` (default) | the real clocks, blocking waits, [`Sharded`], [`io`] |
 //! | `alloc` | without `std`: the keyed limiters, [`SlidingWindow`], the [`queue`] |
-//! | `tokio` | `Fair`, and async calls on the queue and the bulkhead |
+//! | `async` | `Fair`, paced streams and sinks, and async calls on the queue and the bulkhead, on any runtime |
+//! | `tokio` | `async` on tokio's own timer, with `TokioClock` and tokio's I/O traits |
 //! | `tower`, `axum`, `tonic`, `tonic-tls` | the `tower` module: any limiter in front of a service |
 //! | `parse`, `serde` | quotas and windows from text |
 //! | `metrics` | `Counted` |
@@ -73,6 +75,8 @@ mod counted;
 mod denied;
 #[cfg(feature = "host")]
 pub mod host;
+#[cfg(feature = "std")]
+pub mod io;
 mod ip_key;
 mod limit;
 mod limiter;
@@ -93,7 +97,7 @@ mod time;
 pub mod tower;
 #[cfg(feature = "alloc")]
 mod venue;
-#[cfg(feature = "tokio")]
+#[cfg(feature = "std")]
 mod wait;
 
 pub use config_error::ConfigError;
@@ -107,6 +111,8 @@ pub use limit::{
     AdjustableHeadroom, Control, Feedback, Headroom, Limit, PerCall, Settle, try_acquire_all,
     try_acquire_all_at,
 };
+#[cfg(feature = "std")]
+pub use limit::{acquire_all_blocking, acquire_all_blocking_timeout};
 #[cfg(penstock_loom)]
 pub use limiter::ChangingWindow;
 pub use limiter::{
@@ -135,7 +141,9 @@ pub use time::{ManualClock, PreciseClock, StdClock};
 #[cfg(feature = "alloc")]
 pub use venue::{VenueClock, VenueLimit};
 #[cfg(feature = "tokio")]
-pub use wait::{Fair, PacedSink, PacedSinkError, PacedStream, Rejected, TokioClock};
+pub use wait::TokioClock;
+#[cfg(feature = "async")]
+pub use wait::{Fair, PacedSink, PacedSinkError, PacedStream, Rejected};
 
 /// Compiles and runs every Rust snippet of the manual.
 #[cfg(all(doctest, feature = "std"))]

@@ -10,26 +10,29 @@ mod headroom;
 mod parts;
 mod per_call;
 pub mod plumbing;
-#[cfg(feature = "alloc")]
-mod schedule;
 mod settle;
+#[cfg(feature = "alloc")]
+mod waiter;
 
-#[cfg(feature = "std")]
 use core::time::Duration;
 
 pub use all::{try_acquire_all, try_acquire_all_at};
 #[cfg(feature = "std")]
-pub(crate) use blocking::{park, park_after_refusal};
+pub use blocking::{acquire_all_blocking, acquire_all_blocking_timeout};
+#[cfg(feature = "std")]
+pub(crate) use blocking::{acquire_as, park, park_through};
 pub use control::Control;
 pub(crate) use forward::{calls_by_plumbing, forward, forward_trait, use_clock, use_clock_of};
 pub use headroom::{AdjustableHeadroom, Headroom};
 #[cfg(feature = "std")]
 pub(crate) use parts::Parts;
 pub use per_call::PerCall;
-pub(crate) use plumbing::{Call, Moment, Patience, Receipt};
-#[cfg(feature = "alloc")]
-pub(crate) use schedule::Schedule;
+pub(crate) use plumbing::{Call, Moment, Receipt, Standing};
 pub use settle::{Feedback, Settle};
+#[cfg(feature = "std")]
+pub(crate) use waiter::{DEFAULT_CATCH_UP, NO_DEADLINE, Sleep, Step};
+#[cfg(feature = "alloc")]
+pub(crate) use waiter::{Manner, Waiter};
 
 use crate::denied::Denied;
 use crate::time::{Clock, SystemReading, Timestamp};
@@ -62,7 +65,8 @@ use crate::time::{Clock, SystemReading, Timestamp};
 ///
 /// # Implementing
 /// Four methods are required, and a limit that has them can join groups, pace queues and be waited
-/// for. It keeps no line of waiters, and a group that loses a race cannot give its permits back.
+/// for. Those who wait for it keep no order and catch up only if told to, and a group that loses a
+/// race cannot give its permits back.
 ///
 /// ```
 /// use penstock::{Denied, Limit, Quota, Timestamp, TokenBucket};
@@ -186,13 +190,16 @@ pub trait Limit {
 
     /// Blocks the thread until it has `n` permits. It never returns early.
     ///
-    /// Threads that wait on one [`TokenBucket`](crate::TokenBucket), key of a
-    /// [`Keyed`](crate::Keyed) or [`WarmUp`](crate::WarmUp) go in arrival order. On other limits they
-    /// race when they wake. To wake on time, give the limit a [`PreciseClock`](crate::PreciseClock).
+    /// Those who wait for one limit are served roughly in arrival order, and small requests do not
+    /// starve a large one. A [`try_acquire`](Limit::try_acquire) stands in no line, and can overtake
+    /// them. If the thread wakes up to 2 ms late, its permits count from when they were due, so the
+    /// lateness costs no rate. To wake on time, give the limit a [`PreciseClock`](crate::PreciseClock).
     ///
-    /// A refund, a reset or a raised quota wakes nobody. A thread that has its place in such a line
-    /// keeps the time that it was given, unless the limit is paused then, and any other looks again
-    /// within 50 ms. Opening a [`Gate`](crate::Gate) or ending a pause wakes them at once.
+    /// A refund, a reset or a raised quota wakes nobody. A thread that waits on a
+    /// [`TokenBucket`](crate::TokenBucket), a key of a [`Keyed`](crate::Keyed) or a
+    /// [`WarmUp`](crate::WarmUp) books its permits, and keeps the time that it was given unless the
+    /// limit is paused then. Any other looks again within 50 ms. Opening a [`Gate`](crate::Gate) or
+    /// ending a pause wakes them at once.
     ///
     /// ```
     /// use penstock::{Limit, ManualClock, Quota, TokenBucket};
@@ -251,8 +258,8 @@ pub trait Limit {
     /// If waiting cannot help even for one permit. The parts taken before stay spent.
     #[cfg(feature = "std")]
     fn acquire_in_parts_blocking(&self, n: u64) -> Result<(), Denied> {
-        let mut parts = Parts::new(n);
-        while let Some(part) = parts.next(self, Moment::read(self)) {
+        let (mut parts, mut waiter) = (Parts::new(n), Waiter::new(Manner::Takes));
+        while let Some(part) = parts.next(&mut waiter, self, Moment::read(self)) {
             self.acquire_blocking(part).or_else(|denied| parts.put_back(part, denied))?;
         }
         Ok(())
@@ -282,13 +289,14 @@ pub trait Limit {
         if call.keep > 0 {
             self.plumb_check(call)?;
         }
-        self.try_acquire_at(call.n, call.time()).map(|()| Receipt::default())
+        call.on_the_clock(|call| self.try_acquire_at(call.n, call.time()))?;
+        Ok(Receipt::default())
     }
 
     #[doc(hidden)]
     #[inline]
     fn plumb_check(&self, call: Call) -> Result<(), Denied> {
-        self.check_at(call.need(), call.time())
+        call.on_the_clock(|call| self.check_at(call.need(), call.time()))
     }
 
     #[doc(hidden)]
@@ -302,6 +310,14 @@ pub trait Limit {
     #[doc(hidden)]
     fn plumb_undo(&self, _receipt: Receipt) -> bool {
         false
+    }
+
+    /// Places or renews the claim of a waiter that was told to come back after `wait`. With no `wait`,
+    /// it withdraws the claim. If the waiter is behind another, it tells how much longer that one has
+    /// waited.
+    #[doc(hidden)]
+    fn plumb_claim(&self, _call: Call, _wait: Option<Duration>) -> Option<Duration> {
+        None
     }
 
     /// Whether even a call for zero permits takes one, as under a [`PerCall`].

@@ -22,6 +22,8 @@ pub(crate) unsafe trait Words:
 
 // SAFETY: an atomic integer.
 unsafe impl Words for crate::sync::AtomicU64 {}
+// SAFETY: `repr(transparent)` over an atomic integer. A file is not opened where that takes locks.
+unsafe impl Words for crate::limiter::ClaimWord {}
 // SAFETY: an array adds nothing to its elements.
 unsafe impl<T: Words, const N: usize> Words for [T; N] {}
 

@@ -19,7 +19,7 @@ mod signal;
 mod spin_lock;
 #[cfg(feature = "std")]
 mod stripes;
-#[cfg(feature = "tokio")]
+#[cfg(feature = "async")]
 mod task_line;
 mod update;
 #[cfg(feature = "alloc")]
@@ -40,7 +40,7 @@ pub(crate) use signal::{Listener, Signal, this_thread};
 pub(crate) use spin_lock::SpinLock;
 #[cfg(feature = "std")]
 pub(crate) use stripes::{Stripes, move_on};
-#[cfg(feature = "tokio")]
+#[cfg(feature = "async")]
 pub(crate) use task_line::{TaskLine, Ticket};
 pub(crate) use update::{Backoff, Change, swap_until_won, update, update_wide};
 #[cfg(feature = "alloc")]

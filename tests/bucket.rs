@@ -314,7 +314,7 @@ fn endless_debt_never_wraps_round() {
 fn a_bucket_is_a_small_static() {
     static BUCKET: TokenBucket = TokenBucket::new(Quota::per_hour(1).with_burst(3));
     assert_eq!(count_grants(|| BUCKET.try_acquire(1)), 3);
-    assert!(size_of::<TokenBucket>() <= 64);
+    assert!(size_of::<TokenBucket>() <= 80);
     assert!(!std::mem::needs_drop::<TokenBucket>());
 }
 

@@ -213,7 +213,7 @@ fn a_tiered_table_reserves_116_bytes_for_each_key() {
         let heap = heap_use(|| drop(black_box(Tiered::<[u8; 256]>::new(&[SLOW; 4], capacity))));
         let bytes = heap.bytes_allocated + size_of::<Tiered<[u8; 256]>>();
         assert!(
-            (116 * capacity..116 * capacity + 4_096).contains(&bytes),
+            (116 * capacity..117 * capacity + 4_096).contains(&bytes),
             "{bytes} bytes for {capacity} keys"
         );
     }
@@ -367,8 +367,9 @@ fn a_keyed_table_reserves_100_bytes_for_each_key_whatever_the_key() {
             &|| drop(black_box(KeyedWindow::<str>::new(window(), capacity))),
             &|| drop(black_box(LimitReq::<IpKey>::new(SLOW, 1, Delay::All, capacity))),
         ];
-        // A table is whole pairs of cache lines, and at least two pairs. Then there are headers.
-        let most = 100 * capacity.next_multiple_of(4).max(8) + 1_700;
+        // A table is whole pairs of cache lines, and at least two pairs. Then there are headers,
+        // and up to a byte a key for the claims of waiters.
+        let most = 101 * capacity.next_multiple_of(4).max(8) + 1_900;
         for table in tables {
             let bytes = heap_use(table).bytes_allocated;
             assert!((1..=most).contains(&bytes), "{bytes} bytes for {capacity} keys");

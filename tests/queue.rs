@@ -294,7 +294,7 @@ fn an_item_expires_in_mid_queue_and_gives_up_exactly_its_room() {
     sender.with_deadline(at_secs(9)).try_send(1).unwrap();
     for id in 10..900 {
         sender.with_deadline(at_ms(id)).try_send(id).unwrap();
-        assert_eq!(wait_in(receiver.try_recv_at(at_ms(id - 1))), ms(1_001 - id));
+        assert_eq!(wait_in(receiver.try_recv_at(at_ms(id - 1))), ms(1));
         assert_eq!(sender.try_send(2), Err(TrySendError::Full(2)));
         assert_eq!(receiver.try_recv_at(at_ms(id)), Err(TryRecvError::Expired(id)));
     }

@@ -5,6 +5,10 @@ mod catch_up;
 mod common;
 #[path = "waiting/gate.rs"]
 mod gate;
+#[path = "waiting/io.rs"]
+mod io;
+#[path = "waiting/turns.rs"]
+mod turns;
 
 use std::cell::Cell;
 use std::sync::mpsc;
@@ -310,5 +314,6 @@ impl Limit for NeverReady {
 fn a_timeout_ends_a_wait_that_is_always_told_to_come_back_at_once() {
     let limit = NeverReady(ManualClock::new());
     assert_eq!(limit.acquire_blocking_timeout(1, ms(10)).unwrap_err().reason(), Reason::Exhausted);
-    assert_eq!(limit.now(), at_ms(11));
+    // The last look can ask more than once, since the waiter tries to catch up.
+    assert!((at_ms(11)..=at_ms(13)).contains(&limit.now()));
 }

@@ -12,6 +12,7 @@ mod overload;
 mod pace;
 mod seldom;
 mod tail;
+mod turns;
 mod wake;
 
 /// For the crate's own files that `on_quanta` compiles.
@@ -30,13 +31,14 @@ fn main() {
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let shrink = if has("--bench") && !has("--test") { 1 } else { 100 };
     let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
-    let reports: [(&str, Report); 7] = [
+    let reports: [(&str, Report); 8] = [
         ("seldom", seldom::report),
         ("tail", tail::report),
         ("overload", overload::report),
         ("wake", wake::report),
         ("pace", pace::report),
         ("herd", herd::report),
+        ("turns", turns::report),
         ("flood", flood::report),
     ];
     for (name, report) in reports {
@@ -46,7 +48,7 @@ fn main() {
     }
 }
 
-/// A second bare word picks the rows of `seldom`, `tail` and `overload`, as in `-- overload Local`.
+/// A second bare word picks the rows of `seldom`, `tail`, `overload` and `turns`, as in `-- overload Local`.
 fn is_wanted(row: &str) -> bool {
     let mut words = std::env::args().skip(1).filter(|argument| !argument.starts_with('-'));
     words.nth(1).is_none_or(|word| row.contains(&word))

@@ -16,6 +16,7 @@ use super::header::{BODY_START, HEADER_LEN, Header, Kind, Shape, VERSION, too_lo
 use super::memory::Memory;
 use super::options::Options;
 use super::os::{Draft, FileLock, allocate, this_boot};
+use crate::limiter::ClaimSet;
 use crate::slab::{Slab, Words};
 use crate::sync::SpinLock;
 use crate::time::SystemClock;
@@ -43,6 +44,9 @@ pub(super) trait Format {
     /// Fills in what version 1 lacks. It must be safe to stop anywhere, and then run again.
     fn upgrade(&self, file: &SharedFile) -> Result<(), Error>;
 }
+
+/// Where the claims of waiters are, counted from the start of the file. They end where the body starts.
+const CLAIMS: usize = BODY_START - size_of::<ClaimSet>();
 
 /// A mapped file whose header is valid. Its body may hold anything.
 pub(super) struct SharedFile {
@@ -189,6 +193,17 @@ impl SharedFile {
     /// A [`slice`](SharedFile::slice) that outlives this handle.
     pub(super) fn slab<T: Words>(&self, offset: usize, len: usize) -> Slab<T> {
         self.memory.slab(BODY_START + offset, len)
+    }
+
+    /// The words for the claims of waiters. A single limit uses only the first.
+    #[inline(always)]
+    pub(super) fn claims(&self) -> &ClaimSet {
+        self.memory.get(CLAIMS)
+    }
+
+    /// [`claims`](SharedFile::claims) that outlive this handle.
+    pub(super) fn claims_slab(&self) -> Slab<ClaimSet> {
+        self.memory.slab(CLAIMS, 1)
     }
 
     /// Runs `set` while no other thread or process is in such a call.

@@ -9,7 +9,8 @@ use super::layout::{
 use crate::denied::Denied;
 use crate::limit::Receipt;
 use crate::limiter::{
-    AsideWords, Bucket, BucketWords, Fixed, Holds, Home, Keeper, Log, Now, Pause, Sliding,
+    AsideWords, Bucket, BucketWords, ClaimWord, Claims, Fixed, Holds, Home, Keeper, Log, Now,
+    Pause, Sliding,
 };
 use crate::rule::{Correction, Gcra, Rule, RuleKind, Terms, Usage, Window};
 use crate::sync::{AtomicU64, Memo};
@@ -129,11 +130,18 @@ impl Mapped {
                 words: file.get(COUNT),
                 periods: &self.periods,
                 pause,
+                claim: &file.claims()[0],
                 terms,
             }),
             Algorithm::Sliding => {
                 let log = Log { cells: file.slice(CELLS, layout.cells()), hint: file.get(HINT) };
-                AnyHome::Sliding(Sliding { log, refunds: file.get(COUNT), pause, terms })
+                AnyHome::Sliding(Sliding {
+                    log,
+                    refunds: file.get(COUNT),
+                    pause,
+                    claim: &file.claims()[0],
+                    terms,
+                })
             }
         }
     }
@@ -164,6 +172,10 @@ impl Keeper for &Mapped {
         self.file.get(ASIDES)
     }
 
+    fn claim(&self) -> &ClaimWord {
+        &self.file.claims()[0]
+    }
+
     fn as_only_setter(&self, set: impl FnOnce()) -> bool {
         self.file.as_only_setter(set).is_ok()
     }
@@ -173,6 +185,11 @@ impl Home for &Mapped {
     #[inline(always)]
     fn holds(self) -> impl Holds {
         self.pause()
+    }
+
+    #[inline(always)]
+    fn claims(&self) -> Claims<'_> {
+        Claims::of_limit(self.claim())
     }
 
     #[inline(always)]

@@ -76,6 +76,7 @@ impl TableLayout {
         KeyTable::of(
             self.table(file, DEBTS_HEADER, 0),
             holds,
+            file.claims_slab(),
             self.capacity,
             self.is_from_version_1,
         )

@@ -3,6 +3,8 @@
 //! Every member is checked before any is taken from, so a plain refusal writes nothing. Only a lost
 //! race needs a rollback, and each member decides whether undoing its part is safe.
 
+use core::time::Duration;
+
 use super::{Call, Limit, Moment, Receipt, Settle, calls_by_plumbing, use_clock_of};
 use crate::denied::Denied;
 use crate::time::{Clock, SystemClock, SystemReading, Timestamp};
@@ -84,6 +86,74 @@ fn take_each<'a, L: Limit + ?Sized + 'a>(
     Ok(())
 }
 
+/// Of the waiters that go first on any member, it tells of the one with the least lead.
+fn claim_each<'a, L: Limit + ?Sized + 'a>(
+    costs: impl Iterator<Item = (&'a L, u64)>,
+    call: Call,
+    wait: Option<Duration>,
+) -> Option<Duration> {
+    let claim =
+        |(at, (limit, n)): (_, (&L, _))| limit.plumb_claim(call.for_member(at, limit, n), wait);
+    costs.enumerate().filter_map(claim).min()
+}
+
+/// Several limits with a cost for each, as one limit to wait for. A permit of it is all of the costs.
+#[cfg(feature = "std")]
+pub struct Costs<'a>(pub &'a [(&'a dyn Limit, u64)]);
+
+#[cfg(feature = "std")]
+impl<'a> Costs<'a> {
+    fn times(&self, n: u64) -> impl Iterator<Item = (&'a dyn Limit, u64)> + Clone {
+        self.0.iter().map(move |&(limit, cost)| (limit, cost.saturating_mul(n)))
+    }
+}
+
+#[cfg(feature = "std")]
+impl Limit for Costs<'_> {
+    calls_by_plumbing!();
+
+    fn now(&self) -> Timestamp {
+        self.plumb_now(&mut SystemReading::default())
+    }
+
+    fn plumb_now(&self, system: &mut SystemReading) -> Timestamp {
+        match self.0.first() {
+            Some((first, _)) => first.plumb_now(system),
+            None => SystemClock.now_sharing(system),
+        }
+    }
+
+    fn waits_on(&self) -> Option<&dyn Clock> {
+        self.0.first()?.0.waits_on()
+    }
+
+    fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
+        take_each(self.times(call.n), call).map(|()| Receipt::default())
+    }
+
+    fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+        check_each(self.times(call.n), call)
+    }
+
+    fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+        claim_each(self.times(call.n), call, wait)
+    }
+
+    fn plumb_available(&self, moment: Moment) -> u64 {
+        let of = |(at, (limit, cost)): (_, (&dyn Limit, _))| {
+            limit.plumb_available(moment.for_member(at, limit)).checked_div(cost)
+        };
+        self.times(1).enumerate().filter_map(of).min().unwrap_or(u64::MAX)
+    }
+}
+
+#[cfg(feature = "std")]
+impl core::fmt::Debug for Costs<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_list().entries(self.times(1).map(|(_, cost)| cost)).finish()
+    }
+}
+
 /// Writes `Settle` for a group. `members` is an array or a slice of them.
 macro_rules! settle_each {
     (|$this:ident| $members:expr) => {
@@ -129,6 +199,10 @@ macro_rules! list {
             #[inline]
             fn plumb_check(&self, call: Call) -> Result<(), Denied> {
                 check_each(self.iter().map(|limit| (limit, call.n)), call)
+            }
+
+            fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+                claim_each(self.iter().map(|limit| (limit, call.n)), call, wait)
             }
 
             fn plumb_available(&self, moment: Moment) -> u64 {
@@ -189,6 +263,10 @@ macro_rules! tuple {
                 let (calls, verdict) = ([$(call.for_member($at, &self.$at, call.n)),+], Ok(()));
                 $(let verdict = longest(verdict, $at, self.$at.plumb_check(calls[$at]));)+
                 verdict
+            }
+
+            fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+                claim_each([$((&self.$at as &dyn Limit, call.n)),+].into_iter(), call, wait)
             }
 
             fn plumb_available(&self, moment: Moment) -> u64 {

@@ -2,40 +2,74 @@
 
 use core::time::Duration;
 
-use super::{Call, Limit, Moment};
+use super::all::Costs;
+use super::{Limit, Manner, Moment, NO_DEADLINE, Sleep, Step, Waiter};
 use crate::denied::Denied;
-use crate::sync::{Openings, this_thread};
+use crate::sync::this_thread;
 use crate::time::{Timestamp, park_for};
+
+/// Blocks the thread until it can take from each limit its own cost. All of them pay, or none does.
+///
+/// ```
+/// use penstock::{Limit, ManualClock, Quota, TokenBucket, acquire_all_blocking};
+///
+/// let clock = ManualClock::auto_advancing();
+/// let requests = TokenBucket::new(Quota::per_second(10)).with_clock(&clock);
+/// let tokens = TokenBucket::new(Quota::per_second(1_000)).with_clock(&clock);
+/// acquire_all_blocking(&[(&requests, 1), (&tokens, 1_000)])?;
+/// acquire_all_blocking(&[(&requests, 1), (&tokens, 500)])?;
+/// assert_eq!(requests.now().as_nanos(), 500_000_000);
+/// # Ok::<(), penstock::Denied>(())
+/// ```
+///
+/// # Errors
+/// If waiting cannot help. [`Denied::member`] tells which limit refused.
+pub fn acquire_all_blocking(costs: &[(&dyn Limit, u64)]) -> Result<(), Denied> {
+    acquire_all_blocking_timeout(costs, Duration::MAX)
+}
+
+/// [`acquire_all_blocking`], for at most `timeout` on the clock of the first limit.
+///
+/// # Errors
+/// As soon as it is known that the permits will not come in time. Nothing is taken.
+pub fn acquire_all_blocking_timeout(
+    costs: &[(&dyn Limit, u64)],
+    timeout: Duration,
+) -> Result<(), Denied> {
+    acquire(&Costs(costs), 1, timeout)
+}
 
 pub(super) fn acquire(
     limit: &(impl Limit + ?Sized),
     n: u64,
     timeout: Duration,
 ) -> Result<(), Denied> {
-    let mut moment = Moment::read(limit);
-    let deadline = moment.time() + timeout;
+    let now = Moment::read(limit);
+    block(&mut Waiter::new(Manner::Books), limit, n, now, now.time() + timeout)
+}
+
+/// A wait with no deadline, by a waiter that keeps its schedule from one wait to the next.
+pub(crate) fn acquire_as(
+    waiter: &mut Waiter,
+    limit: &(impl Limit + ?Sized),
+    n: u64,
+) -> Result<(), Denied> {
+    block(waiter, limit, n, Moment::read(limit), NO_DEADLINE)
+}
+
+fn block(
+    waiter: &mut Waiter,
+    limit: &(impl Limit + ?Sized),
+    n: u64,
+    mut now: Moment,
+    deadline: Timestamp,
+) -> Result<(), Denied> {
     loop {
-        let (now, openings) = (moment.time(), Openings::so_far());
-        let time_left = deadline.saturating_duration_since(now);
-        match limit.plumb_take(Call::new(n, moment).booking(time_left)) {
-            Ok(receipt) if receipt.due <= now => return Ok(()),
-            Ok(receipt) => {
-                while limit.now() < receipt.due {
-                    park(limit, receipt.due);
-                }
-                if !limit.check(1).is_err_and(|denied| denied.can_end_early()) {
-                    return Ok(());
-                }
-                // The limit was paused meanwhile. If all who had booked went at the end of the
-                // pause, they would bunch, so each takes a new place then.
-                limit.plumb_undo(receipt);
-            }
-            Err(denied) => {
-                let wait = denied.retry_within(time_left).ok_or(denied)?;
-                park_after_refusal(limit, denied, openings, now + wait);
-            }
+        match waiter.step(limit, n, now, deadline) {
+            Step::Done(verdict) => return verdict,
+            Step::Sleep(sleep) => park_through(limit, sleep),
         }
-        moment = Moment::read(limit);
+        now = Moment::read(limit);
     }
 }
 
@@ -47,16 +81,11 @@ pub(crate) fn park(limit: &(impl Limit + ?Sized), deadline: Timestamp) {
     }
 }
 
-/// Parks until about `wake_at`, or until a gate opens. `openings` is from before the refused call.
-pub(crate) fn park_after_refusal(
-    limit: &(impl Limit + ?Sized),
-    denied: Denied,
-    openings: Openings,
-    wake_at: Timestamp,
-) {
-    if !denied.can_end_early() {
-        park(limit, wake_at);
-    } else if let Some(_listener) = openings.listen(&this_thread()) {
-        park(limit, wake_at);
+/// Parks until about the end of `sleep`. It may return early.
+pub(crate) fn park_through(limit: &(impl Limit + ?Sized), sleep: Sleep) {
+    match sleep.openings.map(|openings| openings.listen(&this_thread())) {
+        // A gate has opened since the refusal.
+        Some(None) => {}
+        _listener => park(limit, sleep.until),
     }
 }

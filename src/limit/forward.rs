@@ -87,6 +87,7 @@ macro_rules! forward_trait {
             fn plumb_check(call: $crate::limit::Call) -> Result<(), $crate::Denied>;
             fn plumb_available(moment: $crate::limit::Moment) -> u64;
             fn plumb_undo(receipt: $crate::limit::Receipt) -> bool;
+            fn plumb_claim(call: $crate::limit::Call, wait: Option<core::time::Duration>) -> Option<core::time::Duration>;
         }
     };
     (Settle, |$this:ident| $target:expr) => {

@@ -1,5 +1,7 @@
 //! Views of a limit that keep some permits back.
 
+use core::time::Duration;
+
 use super::{
     Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, forward,
     forward_trait, use_clock_of,
@@ -12,6 +14,7 @@ use crate::time::Timestamp;
 /// A view of a limit that leaves some permits untouched, so that orders cannot starve cancels.
 ///
 /// The check and the take are one atomic step, so racing callers cannot eat into what is kept.
+/// Those who wait through the view take turns, but never hold up a waiter on the whole limit.
 ///
 /// ```
 /// use penstock::{Headroom, Limit, Quota, Timestamp, TokenBucket};
@@ -108,6 +111,10 @@ macro_rules! keep_back {
             #[inline]
             fn plumb_check(&self, call: Call) -> Result<(), Denied> {
                 self.limit.plumb_check(call.keeping(self.keep()))
+            }
+
+            fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+                self.limit.plumb_claim(call.keeping(self.keep()), wait)
             }
 
             fn plumb_available(&self, moment: Moment) -> u64 {

@@ -1,6 +1,6 @@
 //! Splitting a request that is more than a limit grants at once.
 
-use super::{Call, Limit, Moment, take_up_to};
+use super::{Call, Limit, Moment, Waiter};
 use crate::denied::{Denied, Reason};
 
 pub(crate) struct Parts {
@@ -19,7 +19,12 @@ impl Parts {
 
     /// The next part to wait for. Before any but the last, it takes what is there at `now`, so that
     /// no window closes with permits unused.
-    pub(crate) fn next(&mut self, limit: &(impl Limit + ?Sized), now: Moment) -> Option<u64> {
+    pub(crate) fn next(
+        &mut self,
+        waiter: &mut Waiter,
+        limit: &(impl Limit + ?Sized),
+        now: Moment,
+    ) -> Option<u64> {
         let fits = |n| {
             !limit.plumb_check(Call::new(n, now)).is_err_and(|no| no.reason() == Reason::TooLarge)
         };
@@ -27,7 +32,10 @@ impl Parts {
         if left <= self.largest && fits(left) {
             return Some(left);
         }
-        left -= take_up_to(limit, left, now);
+        let there = left.min(limit.plumb_available(waiter.stamp(now)));
+        if there > 0 && waiter.take_if_there(limit, there, now) {
+            left -= there;
+        }
         // With half of the burst at most, a bucket still has room to refill while the waiter wakes.
         while self.size > 1 && !fits(self.size.saturating_mul(2)) {
             self.size /= 2;

@@ -1,3 +1,5 @@
+use core::time::Duration;
+
 use super::{
     Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, forward_trait,
     use_clock_of,
@@ -59,6 +61,10 @@ impl<L: Limit> Limit for PerCall<L> {
     #[inline]
     fn plumb_check(&self, call: Call) -> Result<(), Denied> {
         self.0.plumb_check(as_one(call))
+    }
+
+    fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+        self.0.plumb_claim(as_one(call), wait)
     }
 
     fn plumb_available(&self, moment: Moment) -> u64 {

@@ -3,9 +3,17 @@
 //! None of this is part of the API, and any release may change it. It is public only so that the
 //! hidden methods of [`Limit`] can name it, and so that the project's own tests can call them.
 
+use core::num::NonZeroU16;
 use core::time::Duration;
 
 use super::Limit;
+#[cfg(feature = "std")]
+pub use super::all::Costs;
+#[cfg(feature = "alloc")]
+pub use super::waiter::{Manner, Waiter};
+#[cfg(feature = "std")]
+pub use super::waiter::{Sleep, Step};
+use crate::denied::Denied;
 use crate::rule::{join, split};
 use crate::sync::Change;
 pub use crate::time::SystemReading;
@@ -93,26 +101,42 @@ pub struct Call {
     /// The permits that must be left afterwards, for a [`Headroom`](crate::Headroom).
     pub(crate) keep: u64,
     pub(crate) moment: Moment,
-    pub(crate) patience: Patience,
+    /// `None` for a caller that takes a refusal as its answer.
+    pub(crate) standing: Option<Standing>,
 }
 
-/// What a caller does if its permits are not there yet.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Patience {
-    /// It takes the refusal as its answer.
-    None,
-    /// It will ask again. This time it came so many nanoseconds later than it was told to.
-    Returning(u64),
-    /// It takes a place in line if the limit keeps one, and if the place comes up within so many
-    /// nanoseconds. Otherwise it will ask again.
-    Booking(u64),
+/// What a limit needs to know of a caller that waits. Each length of time is in nanoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Standing {
+    /// How long it has waited so far.
+    pub(crate) waited: u64,
+    /// Tells its claim from those of others. It has none before its first refusal.
+    pub(crate) token: Option<NonZeroU16>,
+    /// How long after the call's stamp it will give up.
+    pub(crate) time_left: u64,
+    /// How far the stamp is behind the clock, because the waiter is catching up.
+    pub(crate) behind: u64,
+    /// If it is not catching up, how much later it has come back than it was told to.
+    pub(crate) late: u64,
+    /// Whether it catches up though the user has not asked for that, and so has no margin for it.
+    pub(crate) catches_up_by_default: bool,
+    /// Whether it takes a place in line, if the limit keeps one and the place comes up in time.
+    pub(crate) may_book: bool,
+}
+
+impl Standing {
+    /// The time on the clock when `call` was made.
+    #[inline]
+    pub(crate) fn now(self, call: Call) -> u64 {
+        call.time().as_nanos().saturating_add(self.behind)
+    }
 }
 
 impl Call {
     /// A request for `n` permits.
     #[inline(always)]
     pub fn new(n: u64, moment: impl Into<Moment>) -> Self {
-        Self { n, keep: 0, moment: moment.into(), patience: Patience::None }
+        Self { n, keep: 0, moment: moment.into(), standing: None }
     }
 
     /// The same request, if `more` permits are left after it besides those that it keeps already.
@@ -125,7 +149,47 @@ impl Call {
     /// The same request from a caller that accepts permits which are due within `max_wait`.
     #[must_use]
     pub fn booking(self, max_wait: Duration) -> Self {
-        Self { patience: Patience::Booking(saturating_nanos(max_wait)), ..self }
+        let time_left = saturating_nanos(max_wait);
+        Self {
+            standing: Some(Standing { time_left, may_book: true, ..Standing::default() }),
+            ..self
+        }
+    }
+
+    /// Whether the caller will ask again after `denied`.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(crate) fn will_retry_after(self, denied: Denied) -> bool {
+        let time_left = |standing: Standing| Duration::from_nanos(standing.time_left);
+        self.standing.is_some_and(|standing| denied.retry_within(time_left(standing)).is_some())
+    }
+
+    /// Has `ask` answer this request at the clock's time, unless the user chose to catch up.
+    ///
+    /// It is for limits whose grants somebody else may count on arrival. A stamp that is 2 ms old
+    /// would take 2 ms out of their margin.
+    #[inline(always)]
+    pub(crate) fn on_the_clock<T>(
+        self,
+        ask: impl FnOnce(Self) -> Result<T, Denied>,
+    ) -> Result<T, Denied> {
+        let backdated = self.standing.filter(|it| it.catches_up_by_default && it.behind > 0);
+        let call = backdated.map_or(self, |standing| Self {
+            moment: Timestamp::from_nanos(standing.now(self)).into(),
+            standing: Some(Standing { behind: 0, ..standing }),
+            ..self
+        });
+        ask(call).map_err(|denied| match backdated {
+            Some(_) => denied.counted_from(self.time(), call.time()),
+            None => denied,
+        })
+    }
+
+    /// The same request for an inner limit, whose own clock must not be read, and which books nothing.
+    #[cfg(feature = "alloc")]
+    #[inline(always)]
+    pub(crate) fn passed_on(self) -> Self {
+        Self { moment: self.time().into(), ..self }.without_booking()
     }
 
     /// The permits that must be there for the request to be granted. A request for none needs none.
@@ -153,10 +217,7 @@ impl Call {
     /// A place in one limit's line says nothing of when other limits, or kept permits, are there.
     #[inline(always)]
     fn without_booking(self) -> Self {
-        match self.patience {
-            Patience::Booking(_) => Self { patience: Patience::Returning(0), ..self },
-            _ => self,
-        }
+        Self { standing: self.standing.map(|it| Standing { may_book: false, ..it }), ..self }
     }
 }
 

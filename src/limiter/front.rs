@@ -9,7 +9,7 @@ use super::hold::{Hold, Holds};
 use super::home::{Home, Now};
 use crate::denied::{Denied, Reason};
 use crate::limit::{
-    Call, Control, Feedback, Limit, Moment, Patience, Receipt, Settle, calls_by_plumbing, use_clock,
+    Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, use_clock,
 };
 use crate::rule::{Ask, Correction, Usage};
 use crate::time::{Clock, Timestamp};
@@ -37,7 +37,7 @@ impl<'a, H: Home, C: Clock> Front<'a, H, C> {
     }
 
     #[inline(always)]
-    fn time_of(self, moment: Moment) -> Now<'a> {
+    pub(super) fn time_of(self, moment: Moment) -> Now<'a> {
         Now::new(moment.time(), moment.is_current().then_some(self.clock))
     }
 
@@ -75,13 +75,10 @@ impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
         if let Some(hold) = home.holds().at(call.time()) {
             return self.held(hold, call.need(), call.time()).map(|()| Receipt::default());
         }
-        let taken = match call.patience {
+        let taken = match call.standing {
             _ if call.n == 0 => home.check_zero().map(|()| Receipt::default()),
-            Patience::None => home.take(call.n, call.keep, now),
-            Patience::Returning(late) => home.take_late(call.n, call.keep, late, now),
-            Patience::Booking(wait) => {
-                home.book(Ask::prepaid(call.n, Duration::from_nanos(wait)), now)
-            }
+            None => home.take(call.n, call.keep, now),
+            Some(standing) => self.take_in_turn(call, standing),
         };
         taken.map(|receipt| receipt.issued_by(home.holds().owner()))
     }
@@ -91,8 +88,15 @@ impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
         match self.home.holds().at(call.time()) {
             Some(hold) => self.held(hold, call.need(), call.time()),
             None if call.n == 0 => self.home.check_zero(),
-            None => self.home.check(call.need(), self.time_of(call.moment)),
+            None => match call.standing {
+                None => self.home.check(call.need(), self.time_of(call.moment)),
+                Some(standing) => self.check_in_turn(call, standing),
+            },
         }
+    }
+
+    fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+        self.claim(call, wait)
     }
 
     #[inline]

@@ -7,6 +7,7 @@
 //! - A caller that stops for good at any instruction holds up nobody, and mints no permit.
 //! - Whatever the atomics hold, each call returns, without a panic.
 
+use super::claim::Claims;
 use super::hold::Holds;
 use crate::denied::Denied;
 use crate::limit::Receipt;
@@ -16,8 +17,14 @@ use crate::time::{Clock, Timestamp};
 /// A borrowed count. It knows nothing of pauses or of requests for zero permits, which are the
 /// [front](super::front)'s job.
 pub(crate) trait Home: Copy {
+    /// Whether any request is granted once earlier ones are paid for, so that none can be kept back.
+    const GRANTS_ON_CREDIT: bool = false;
+
     /// Where the pauses of this count are kept.
     fn holds(self) -> impl Holds;
+
+    /// Where those who wait for this count place their claims.
+    fn claims(&self) -> Claims<'_>;
 
     /// Takes `n` permits if `keep` more are there too.
     fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied>;

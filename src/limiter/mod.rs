@@ -2,6 +2,7 @@
 
 mod adjustable;
 mod bulkhead;
+mod claim;
 mod fixed_window;
 mod front;
 mod gate;
@@ -16,6 +17,7 @@ mod sharded;
 #[cfg(feature = "alloc")]
 mod sliding;
 mod token_bucket;
+mod turns;
 mod twins;
 mod warm_up;
 
@@ -23,6 +25,9 @@ pub use adjustable::Adjustable;
 #[cfg(feature = "alloc")]
 pub use bulkhead::OwnedGuard;
 pub use bulkhead::{Bulkhead, Guard};
+#[cfg(feature = "alloc")]
+pub(crate) use claim::ClaimSet;
+pub(crate) use claim::{ClaimWord, Claims};
 pub use fixed_window::FixedWindow;
 #[cfg(penstock_loom)]
 pub use fixed_window::loom::ChangingWindow;

@@ -2,7 +2,7 @@ use core::convert::Infallible;
 use core::time::Duration;
 
 use super::reservation::{Reservation, Undo};
-use super::{Holds, Home, Now, Pause, limit_by_front, twins};
+use super::{ClaimWord, Claims, Holds, Home, Now, Pause, limit_by_front, twins};
 use crate::denied::Denied;
 use crate::limit::{Limit, Moment, Receipt};
 use crate::rule::{Ask, Correction, Gcra, Quota, Usage};
@@ -42,9 +42,11 @@ impl TokenBucket {
         }
     }
 
-    /// Reads `clock` instead of the system's.
-    pub const fn with_clock<C: Clock>(self, clock: C) -> TokenBucket<C> {
-        TokenBucket { bucket: self.bucket, clock }
+    const_fn! {
+        /// Reads `clock` instead of the system's.
+        pub fn with_clock<C: Clock>(self, clock: C) -> TokenBucket<C> {
+            TokenBucket { bucket: self.bucket, clock }
+        }
     }
 }
 
@@ -129,19 +131,24 @@ impl<C: Clock> TokenBucket<C> {
 limit_by_front!(TokenBucket: Settle, Feedback, Control);
 
 /// The bucket's rule, with its count in one word.
+///
+/// The order is fixed, so that all that a plain take reads lies in the first 64 bytes.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct WordBucket {
     /// All 64 bits are the tick at which the bucket is full again, so zero is full at any time.
     /// A take only raises it.
     state: AtomicU64,
     pause: Pause,
     rule: Gcra,
+    claim: ClaimWord,
 }
 
 impl WordBucket {
     const_fn! {
         pub(crate) fn new(quota: Quota) -> Self {
-            Self { state: AtomicU64::new(0), pause: Pause::new(), rule: Gcra::new(quota) }
+            let (pause, claim) = (Pause::new(), ClaimWord::new());
+            Self { state: AtomicU64::new(0), pause, rule: Gcra::new(quota), claim }
         }
     }
 
@@ -176,6 +183,11 @@ impl Home for &WordBucket {
     #[inline(always)]
     fn holds(self) -> impl Holds {
         &self.pause
+    }
+
+    #[inline(always)]
+    fn claims(&self) -> Claims<'_> {
+        Claims::of_limit(&self.claim)
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@ use core::convert::Infallible;
 use core::time::Duration;
 
 use super::reservation::{Reservation, Undo};
-use super::{Holds, Home, Now, Pause, limit_by_front, twins};
+use super::{ClaimWord, Claims, Holds, Home, Now, Pause, limit_by_front, twins};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
 use crate::limit::{Moment, Receipt};
@@ -47,6 +47,7 @@ struct WordRamp {
     /// stored then: the whole warm-up period when cold, and never more.
     state: AtomicU128,
     pause: Pause,
+    claim: ClaimWord,
     rule: Ramp,
 }
 
@@ -66,8 +67,12 @@ impl WarmUp {
     /// If `warm_up` is zero or above a year.
     pub fn try_new(quota: Quota, warm_up: Duration) -> Result<Self, ConfigError> {
         let rule = Ramp::new(quota, warm_up)?;
-        let ramp =
-            WordRamp { state: AtomicU128::new(rule.cold().pack()), pause: Pause::new(), rule };
+        let ramp = WordRamp {
+            state: AtomicU128::new(rule.cold().pack()),
+            pause: Pause::new(),
+            claim: ClaimWord::new(),
+            rule,
+        };
         Ok(Self { ramp, quota, clock: SystemClock })
     }
 
@@ -124,8 +129,15 @@ impl WordRamp {
 }
 
 impl Home for &WordRamp {
+    const GRANTS_ON_CREDIT: bool = true;
+
     fn holds(self) -> impl Holds {
         &self.pause
+    }
+
+    #[inline(always)]
+    fn claims(&self) -> Claims<'_> {
+        Claims::of_limit(&self.claim)
     }
 
     fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {

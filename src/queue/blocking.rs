@@ -6,7 +6,7 @@ use super::error::{RecvError, SendError, TryRecvError, TrySendError};
 use super::receiver::{Receiver, Review};
 use super::sender::{SendWith, Sender};
 use super::unsent::Unsent;
-use crate::limit::{Limit, Moment, park, park_after_refusal};
+use crate::limit::{Limit, Moment, Sleep, park, park_through};
 use crate::sync::{Openings, park_timeout, spin_briefly, this_thread, thread};
 use crate::time::Timestamp;
 
@@ -71,7 +71,7 @@ fn wait_to_send<T>(unsent: &mut Unsent<'_, T>, mut sleep: impl FnMut() -> bool) 
 impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// Blocks until an item may leave. On an empty queue it sleeps in the kernel.
     ///
-    /// A sleep ends a little late, so to keep its full rate a bucket needs a burst above one, or
+    /// A sleep that ends up to 2 ms late costs no rate. For more, see
     /// [`with_catch_up`](Receiver::with_catch_up).
     ///
     /// ```
@@ -127,13 +127,13 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
             && now < latest
         {
             let due = now + denied.retry_after().unwrap_or_default();
-            let wake_at = self.lanes.before_deadlines(due.min(latest));
+            let wake_at = due.min(latest);
             let shared = self.lanes.shared.clone();
             shared.plan_to_wake_at(wake_at);
             let _listener = shared.on_priority.listen(&this_thread());
             let overtaken = self.lanes.has_urgent_item() != had_urgent_item;
             if now < wake_at && !overtaken && self.lanes.before_deadlines(wake_at) == wake_at {
-                park_after_refusal(self.limit(), *denied, openings, wake_at);
+                park_through(self.limit(), Sleep::after(*denied, openings, now, wake_at));
             }
         }
         outcome

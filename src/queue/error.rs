@@ -31,7 +31,9 @@ pub struct SendError<T>(pub T);
 pub enum TryRecvError<T> {
     /// No item is waiting.
     Empty,
-    /// The next item must wait for its permits.
+    /// The next item must wait for its permits. [`Denied::retry_after`] tells when to call again:
+    /// when the permits are due, or when an item expires if that is sooner. While others compete for
+    /// the limit it is at most 50 ms, so that the item keeps its turn.
     Limited(Denied),
     /// This item's deadline has come. It cost nothing.
     Expired(T),

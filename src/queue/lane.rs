@@ -132,7 +132,6 @@ impl<T> Lane<T> {
         self.overtakes >= self.capacity()
     }
 
-    #[cfg(feature = "std")]
     pub(super) fn soonest_deadline(&mut self) -> Option<Timestamp> {
         self.absorb();
         self.backlog.soonest_deadline()

@@ -84,7 +84,6 @@ impl<T> Lanes<T> {
     }
 
     /// `time`, or the deadline of an item if that is sooner.
-    #[cfg(feature = "std")]
     pub(super) fn before_deadlines(
         &mut self,
         time: crate::time::Timestamp,

@@ -40,7 +40,7 @@ mod rounds;
 mod send_batch;
 mod sender;
 mod shared;
-#[cfg(feature = "tokio")]
+#[cfg(feature = "async")]
 mod tasks;
 #[cfg(feature = "std")]
 mod unsent;

@@ -4,7 +4,7 @@ use core::time::Duration;
 use super::error::TryRecvError;
 use super::lane::Lane;
 use super::lanes::Lanes;
-use crate::limit::{Limit, Moment, Schedule};
+use crate::limit::{Limit, Manner, Moment, Waiter};
 use crate::time::Timestamp;
 
 /// The receiving end of a queue, which lets items out as its limit allows.
@@ -13,15 +13,15 @@ use crate::time::Timestamp;
 pub struct Receiver<T, L, R = fn(&mut T, Timestamp) -> Review> {
     pub(super) lanes: Lanes<T>,
     pub(super) limit: L,
-    pub(super) schedule: Schedule<false>,
+    pub(super) waiter: Waiter,
     pub(super) review: Option<R>,
     /// What wakes the receiver's task, until it is dropped: a listener, and perhaps a timer.
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "async")]
     pub(super) alarm: Option<Alarm>,
 }
 
 /// A future, so that it can own the shared state that its listener borrows.
-#[cfg(feature = "tokio")]
+#[cfg(feature = "async")]
 pub(super) type Alarm = core::pin::Pin<alloc::boxed::Box<dyn Future<Output = ()> + Send + Sync>>;
 
 /// What becomes of the next item. See [`Receiver::with_review`].
@@ -41,9 +41,9 @@ impl<T, L> Receiver<T, L> {
         Self {
             lanes,
             limit,
-            schedule: Schedule::NEW,
+            waiter: Waiter::new(Manner::Takes),
             review: None,
-            #[cfg(feature = "tokio")]
+            #[cfg(feature = "async")]
             alarm: None,
         }
     }
@@ -81,9 +81,9 @@ impl<T, L> Receiver<T, L> {
         Receiver {
             lanes: self.lanes,
             limit: self.limit,
-            schedule: self.schedule,
+            waiter: self.waiter,
             review: Some(review),
-            #[cfg(feature = "tokio")]
+            #[cfg(feature = "async")]
             alarm: None,
         }
     }
@@ -111,7 +111,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// If there is no item or too few permits; or to hand back an item that will never leave.
     #[inline]
     pub fn try_recv(&mut self) -> Result<T, TryRecvError<T>> {
-        self.lanes.find_item()?;
+        self.lanes.find_item().inspect_err(|_| self.waiter.leave(&self.limit))?;
         self.receive(Moment::read(&self.limit))
     }
 
@@ -136,7 +136,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
         moment: Moment,
     ) -> Result<T, TryRecvError<T>> {
         let now = moment.time();
-        self.lanes.find_item()?;
+        self.lanes.find_item().inspect_err(|_| self.waiter.leave_at(&self.limit, moment))?;
         let has_deadlines = self.lanes.shared.has_deadlines();
         let lane = self.lanes.next();
         let terms = lane.with_next(|entry| entry.terms).ok_or(TryRecvError::Empty)?;
@@ -155,7 +155,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
             return Err(lane.pop(0).map_or(TryRecvError::Empty, TryRecvError::Withdrawn));
         };
         // The permits come before the pop, so that neither a permit nor an item is lost.
-        match self.schedule.take(&self.limit, cost, moment) {
+        match self.waiter.poll(&self.limit, cost, moment) {
             Ok(()) if IN_BATCH => lane.pop_in_batch(cost).ok_or(TryRecvError::Empty),
             Ok(()) => lane.pop(cost).ok_or(TryRecvError::Empty),
             Err(denied) if denied.retry_after().is_some() => {
@@ -165,7 +165,11 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
                 {
                     return Err(TryRecvError::Expired(item));
                 }
-                Err(TryRecvError::Limited(denied))
+                let call_again =
+                    self.lanes.before_deadlines(now + denied.retry_after().unwrap_or_default());
+                Err(TryRecvError::Limited(
+                    denied.at_most(call_again.saturating_duration_since(now)),
+                ))
             }
             Err(denied) => Err(lane
                 .pop(0)
@@ -195,6 +199,10 @@ impl<T, L, R> Receiver<T, L, R> {
     /// Makes up for a receive that is late by up to `max`, so that the full rate is reached at any
     /// burst, whether the receiver sleeps or polls.
     ///
+    /// Without this call, `max` is 2 ms, but not for `_at` calls or for a
+    /// [`VenueLimit`](crate::VenueLimit). A `max` that you set holds for those too, and zero turns
+    /// catching up off.
+    ///
     /// An item's permits are taken at the time when they were due, and later items follow that
     /// schedule until it is level with the clock. A receiver that is more than `max` behind starts
     /// afresh, so a long idleness saves up nothing. Deadlines and reviews go by the clock.
@@ -218,7 +226,7 @@ impl<T, L, R> Receiver<T, L, R> {
     /// ```
     #[must_use]
     pub fn with_catch_up(self, max: Duration) -> Self {
-        Self { schedule: self.schedule.with_catch_up(max), ..self }
+        Self { waiter: self.waiter.with_catch_up(max), ..self }
     }
 
     /// Takes the items in the queue without permits, urgent ones first, expired or not.

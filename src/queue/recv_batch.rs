@@ -123,14 +123,14 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
     /// Takes the permits of as many of the next items as the limit has, and tells how many items.
     #[inline]
     fn pay_for_run(&mut self) -> usize {
-        let Receiver { lanes, limit, schedule, .. } = &mut *self.receiver;
+        let Receiver { lanes, limit, waiter, .. } = &mut *self.receiver;
         // A take can count from when the receiver was due, so the permits must have been there by then.
-        let (moment, due) = (self.moment, schedule.due);
+        let (moment, due) = (self.moment, waiter.due);
         let lateness = moment.time().saturating_duration_since(due);
         let earliest = if lateness <= LONGEST_LATENESS {
             moment.put_back_to(due.min(moment.time()))
         } else {
-            schedule.stamp(moment)
+            waiter.stamp(moment)
         };
         let (available, mut total) = (limit.plumb_available(earliest), 0);
         let len = lanes.plain.count_while(self.left.min(LONGEST_RUN - 1), |terms, alike| {
@@ -144,14 +144,8 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
             total += terms.cost * accepted as u64;
             accepted
         });
-        // A refusal means that another caller took the permits first. It tells when the whole run
-        // would be due and not when the next item is, so the schedule must not remember it.
-        let mut after = *schedule;
-        if len == 0 || after.take(limit, total, moment).is_err() {
-            return 0;
-        }
-        *schedule = after;
-        len
+        // A refusal means that another caller took the permits first, or has claimed them.
+        if len > 0 && waiter.take_if_there(limit, total, moment) { len } else { 0 }
     }
 
     /// Hands out the `len` items that are paid for.

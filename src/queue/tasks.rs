@@ -12,10 +12,10 @@ use super::error::{RecvError, SendError, TryRecvError, TrySendError};
 use super::receiver::{Alarm, Receiver, Review};
 use super::sender::{SendWith, Sender};
 use super::unsent::Unsent;
-use crate::limit::{Limit, Moment};
+use crate::limit::{Limit, Moment, Sleep};
 use crate::sync::Openings;
 use crate::time::Timestamp;
-use crate::wait::{Nap, nap, unless};
+use crate::wait::{Nap, nap, timer, unless};
 
 impl<T> Sender<T> {
     /// Queues `item`, and waits while the queue is full. It needs no timer.
@@ -32,13 +32,14 @@ impl<T> Sender<T> {
         self.with_cost(1).send_async(item).await
     }
 
-    /// [`send_async`](Sender::send_async), for at most `timeout` of tokio's time.
+    /// [`send_async`](Sender::send_async), for at most `timeout` of real time, or of
+    /// tokio's time inside its runtime.
     ///
     /// # Errors
     /// The item comes back if the queue is closed, or is still full.
     ///
     /// # Panics
-    /// If it must wait outside a tokio runtime with timers.
+    /// If it must wait in a tokio runtime that has no timers.
     pub async fn send_timeout_async(
         &self,
         item: T,
@@ -73,7 +74,7 @@ impl<T> SendWith<'_, T> {
         timeout: Duration,
     ) -> Result<(), TrySendError<T>> {
         let mut unsent = Unsent::new(self, item);
-        let time_is_up = async { tokio::time::sleep(timeout).await };
+        let time_is_up = async { timer(timeout).await };
         let _ = unless(time_is_up, wait_to_send(&mut unsent)).await;
         unsent.outcome()
     }
@@ -124,7 +125,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// neither.
     ///
     /// # Panics
-    /// If it must wait for permits outside a tokio runtime with timers.
+    /// If it must wait for permits in a tokio runtime that has no timers.
     pub async fn recv_async(&mut self) -> Result<T, RecvError<T>> {
         let receiver = Disarm(self);
         poll_fn(|cx| receiver.0.poll_recv(cx)).await
@@ -138,7 +139,7 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// As [`recv_async`](Receiver::recv_async); and `Empty` or `Limited` when the time is up.
     ///
     /// # Panics
-    /// If it must wait outside a tokio runtime with timers.
+    /// If it must wait in a tokio runtime that has no timers.
     pub async fn recv_timeout_async(&mut self, timeout: Duration) -> Result<T, TryRecvError<T>> {
         let deadline = self.limit().now() + timeout;
         let receiver = Disarm(self);
@@ -164,10 +165,8 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
         let may_sleep = match self.receive(moment) {
             Err(TryRecvError::Limited(denied)) if has_time => {
                 let due = now + denied.retry_after().unwrap_or_default();
-                let wake_at =
-                    self.lanes.before_deadlines(deadline.map_or(due, |deadline| deadline.min(due)));
-                let nap =
-                    nap(wake_at.saturating_duration_since(now)).or_until_opened(denied, openings);
+                let wake_at = deadline.map_or(due, |deadline| deadline.min(due));
+                let nap = Nap::from(Sleep::after(denied, openings, now, wake_at));
                 self.listen_for_permits(wake_at, nap, cx)
                     && self.lanes.has_urgent_item() == had_urgent_item
             }

@@ -5,7 +5,7 @@ use crate::sync::Signal;
 /// Room for one item wakes one of the threads, and the first of the tasks.
 pub(super) struct Waiters {
     pub(super) signal: Signal,
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "async")]
     pub(super) tasks: crate::sync::TaskLine,
 }
 
@@ -13,7 +13,7 @@ impl Waiters {
     pub(super) fn new() -> Self {
         Self {
             signal: Signal::new(),
-            #[cfg(feature = "tokio")]
+            #[cfg(feature = "async")]
             tasks: Default::default(),
         }
     }

@@ -14,7 +14,7 @@ static OPENED: (AtomicUsize, Signal) = (AtomicUsize::new(0), Signal::new());
 loom::lazy_static!(static ref OPENED: (AtomicUsize, Signal) = (AtomicUsize::new(0), Signal::new()););
 
 /// How many times a gate had opened. Read it before asking the limit.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Openings(usize);
 
 impl Openings {

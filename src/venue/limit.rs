@@ -1,4 +1,5 @@
 use alloc::boxed::Box;
+use core::time::Duration;
 #[cfg(feature = "host")]
 use std::path::Path;
 
@@ -232,21 +233,34 @@ impl<C: Clock> Limit for VenueLimit<C> {
 
     #[inline]
     fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
-        let now = call.time();
-        if call.n > 0 && self.next_clear_time(now) != now {
-            // This always refuses, and tells a request that can never fit from one that can wait.
-            self.plumb_check(call)?;
-        }
-        let taken = self.counter.plumb_take(Call::new(call.n, now).keeping(call.keep));
-        taken.map_err(|denied| self.past_the_pause(denied, now))
+        call.on_the_clock(|call| {
+            let now = call.time();
+            if call.n > 0 && self.next_clear_time(now) != now {
+                // This always refuses, and tells a request that can never fit from one that can wait.
+                self.plumb_check(call)?;
+            }
+            let taken = self.counter.plumb_take(call.passed_on());
+            taken.map_err(|denied| self.past_the_pause(denied, now))
+        })
     }
 
     #[inline]
     fn plumb_check(&self, call: Call) -> Result<(), Denied> {
-        let (n, now) = (call.need(), call.time());
-        self.counter.check_at(n, now).map_err(|denied| self.past_the_pause(denied, now))?;
-        let clear = self.next_clear_time(now);
-        if n == 0 || clear == now { Ok(()) } else { Err(Denied::until(Reason::Paused, clear, now)) }
+        call.on_the_clock(|call| {
+            let (n, now) = (call.need(), call.time());
+            let verdict = self.counter.plumb_check(call.passed_on());
+            verdict.map_err(|denied| self.past_the_pause(denied, now))?;
+            let clear = self.next_clear_time(now);
+            if n == 0 || clear == now {
+                Ok(())
+            } else {
+                Err(Denied::until(Reason::Paused, clear, now))
+            }
+        })
+    }
+
+    fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+        self.counter.plumb_claim(call.passed_on(), wait)
     }
 
     fn plumb_available(&self, moment: Moment) -> u64 {

@@ -62,7 +62,7 @@ impl<C: Clock> Bulkhead<C> {
     /// As [`enter`](Bulkhead::enter).
     ///
     /// # Panics
-    /// If it must wait outside a tokio runtime with timers.
+    /// If it must wait in a tokio runtime that has no timers.
     pub async fn enter_timeout(&self, timeout: Duration) -> Result<Guard<'_>, Denied> {
         let time_is_up = async {
             let deadline = self.clock.now() + timeout;

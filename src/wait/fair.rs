@@ -1,16 +1,12 @@
 use core::fmt;
 use core::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-
-use super::nap::{nap, unless};
+use super::nap::{Nap, nap, unless};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
-use crate::limit::{Call, Limit, Moment, Parts, Schedule};
-use crate::sync::{AtomicU64, Openings, Ordering, TaskLine, Ticket};
+use crate::limit::{Call, Limit, Manner, Moment, NO_DEADLINE, Parts, Step, Waiter};
+use crate::sync::{AtomicU64, AtomicUsize, Ordering, TaskLine, Ticket};
 use crate::time::Timestamp;
-
-const NEVER: Timestamp = Timestamp::from_nanos(u64::MAX);
 
 /// Async waiting on any [`Limit`]: first come, first served, with a bound on waiters.
 ///
@@ -27,19 +23,20 @@ const NEVER: Timestamp = Timestamp::from_nanos(u64::MAX);
 /// # Ok(()) }
 /// ```
 ///
-/// tokio's timer ticks once a millisecond. To keep its full rate, a bucket needs a burst of several
-/// milliseconds' worth of permits, or [`with_catch_up`](Fair::with_catch_up).
+/// It runs on any executor. A timer that is up to 2 ms late costs no rate: see
+/// [`with_catch_up`](Fair::with_catch_up).
 pub struct Fair<L> {
     limit: L,
     line: TaskLine,
-    /// All but its `due`, which callers share.
-    schedule: Schedule<true>,
-    /// [`Schedule::due`]. Relaxed, and written without a CAS: the bound holds whatever its value.
+    /// It never waits. Each caller's waiter has its settings.
+    pattern: Waiter,
+    /// The waiters' `due`, which each hands on to the next.
+    /// Relaxed, and written without a CAS: the bound holds whatever its value.
     due: AtomicU64,
     /// The permits that the first in line waits for, or zero. Relaxed: it publishes nothing.
     first_needs: AtomicU64,
-    /// One for each caller that may still join the line. It is only ever tried.
-    places: Semaphore,
+    /// How many callers are in line. Relaxed: it publishes nothing, and `line` has its own lock.
+    waiters: AtomicUsize,
     max_waiters: usize,
 }
 
@@ -47,7 +44,16 @@ pub struct Fair<L> {
 struct Turn<'a> {
     first_needs: &'a AtomicU64,
     _ticket: Ticket<'a>,
-    _place: SemaphorePermit<'a>,
+    _place: Place<'a>,
+}
+
+/// Being counted among those in line.
+struct Place<'a>(&'a AtomicUsize);
+
+/// A caller's waiter. Dropping it withdraws its claim on the limit.
+struct Caller<'a, L: Limit> {
+    fair: &'a Fair<L>,
+    waiter: Waiter,
 }
 
 impl<L: Limit> Fair<L> {
@@ -65,15 +71,14 @@ impl<L: Limit> Fair<L> {
     /// # Errors
     /// If `max_waiters` is zero.
     pub fn try_new(limit: L, max_waiters: usize) -> Result<Self, ConfigError> {
-        let max_waiters = max_waiters.min(Semaphore::MAX_PERMITS);
-        ConfigError::check_size("number of waiters", max_waiters, Semaphore::MAX_PERMITS)?;
+        ConfigError::check_size("number of waiters", max_waiters, usize::MAX)?;
         Ok(Self {
             limit,
             line: TaskLine::default(),
-            schedule: Schedule::NEW,
-            due: AtomicU64::new(Schedule::<true>::NEW.due.as_nanos()),
+            pattern: Waiter::new(Manner::ChecksFirst),
+            due: AtomicU64::new(NO_DEADLINE.as_nanos()),
             first_needs: AtomicU64::new(0),
-            places: Semaphore::new(max_waiters),
+            waiters: AtomicUsize::new(0),
             max_waiters,
         })
     }
@@ -84,6 +89,9 @@ impl<L: Limit> Fair<L> {
     /// until it is level with the clock. A caller that is more than `max` behind starts afresh, so a
     /// long idleness saves up nothing. Choose `max` above the longest stall to make up for: 20 ms
     /// suits a machine that is not overloaded.
+    ///
+    /// Without this call, `max` is 2 ms, but not for a [`VenueLimit`](crate::VenueLimit) or a limit of
+    /// your own. A `max` that you set holds for those too, and zero turns catching up off.
     ///
     /// **The bound.** No grant comes before it is due. The limit holds exactly on the stamps, and a
     /// span t on the clock holds at most what the limit allows in t + `max`: B + r·(t + `max`) for
@@ -105,7 +113,7 @@ impl<L: Limit> Fair<L> {
     /// ```
     #[must_use]
     pub fn with_catch_up(self, max: Duration) -> Self {
-        Self { schedule: self.schedule.with_catch_up(max), ..self }
+        Self { pattern: self.pattern.with_catch_up(max), ..self }
     }
 
     /// Takes `n` permits if they are there and nobody is in line. It needs no runtime.
@@ -175,7 +183,7 @@ impl<L: Limit> Fair<L> {
     /// only its place in line. One that is kept but no longer polled holds up those behind it.
     ///
     /// # Panics
-    /// If it must sleep outside a tokio runtime with timers.
+    /// If it must sleep in a tokio runtime that has no timers.
     pub async fn acquire(&self, n: u64) -> Result<(), Denied> {
         self.acquire_timeout(n, Duration::MAX).await
     }
@@ -201,14 +209,13 @@ impl<L: Limit> Fair<L> {
     pub async fn acquire_timeout(&self, n: u64, timeout: Duration) -> Result<(), Denied> {
         let now = self.now();
         let deadline = now.time() + timeout;
-        if self.may_skip_the_line(n, now) {
-            match self.take(n, now, deadline) {
-                Err(denied) if denied.retry_within(timeout).is_some() => {}
-                verdict => return verdict,
-            }
+        if self.may_skip_the_line(n, now)
+            && let Step::Done(verdict) = self.caller().step(n, now, deadline)
+        {
+            return verdict;
         }
         let turn = self.wait_for_turn(n, deadline).await?;
-        self.wait_for_permits(&turn, n, deadline).await
+        self.caller().wait_for_permits(&turn, n, deadline).await
     }
 
     /// [`acquire`](Fair::acquire) for any `n`: what is more than the limit grants at once is taken
@@ -226,24 +233,27 @@ impl<L: Limit> Fair<L> {
         let now = self.now();
         let is_too_large = |denied: Denied| denied.reason() == Reason::TooLarge;
         if !self.check(n, now).is_err_and(is_too_large) && self.may_skip_the_line(n, now) {
-            match self.take(n, now, NEVER) {
-                Err(denied) if denied.retry_after().is_some() || is_too_large(denied) => {}
-                verdict => return verdict,
+            match self.caller().step(n, now, NO_DEADLINE) {
+                Step::Done(verdict) if !verdict.is_err_and(is_too_large) => return verdict,
+                _ => {}
             }
         }
-        let turn = self.wait_for_turn(1, NEVER).await?;
-        let mut parts = Parts::new(n);
-        while let Some(part) = parts.next(&self.limit, self.schedule().stamp(self.now())) {
-            let verdict = self.wait_for_permits(&turn, part, NEVER).await;
+        let turn = self.wait_for_turn(1, NO_DEADLINE).await?;
+        let (mut parts, mut caller) = (Parts::new(n), self.caller());
+        while let Some(part) = parts.next(&mut caller.waiter, &self.limit, self.now()) {
+            let verdict = caller.wait_for_permits(&turn, part, NO_DEADLINE).await;
             verdict.or_else(|denied| parts.put_back(part, denied))?;
         }
         Ok(())
     }
 
     async fn wait_for_turn(&self, n: u64, deadline: Timestamp) -> Result<Turn<'_>, Denied> {
-        let place = self.places.try_acquire().or(Err(Denied::new(Reason::TooManyWaiters, None)))?;
+        let one_more = |waiters| (waiters < self.max_waiters).then(|| waiters + 1);
+        let joined = self.waiters.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
+        joined.or(Err(Denied::new(Reason::TooManyWaiters, None)))?;
+        let place = Place(&self.waiters);
         let ticket = self.line.join();
-        if deadline == NEVER {
+        if deadline == NO_DEADLINE {
             ticket.until_first().await;
         } else {
             unless(self.out_of_time(n, deadline), ticket.until_first()).await?;
@@ -264,49 +274,10 @@ impl<L: Limit> Fair<L> {
         }
     }
 
-    async fn wait_for_permits(
-        &self,
-        turn: &Turn<'_>,
-        n: u64,
-        deadline: Timestamp,
-    ) -> Result<(), Denied> {
-        loop {
-            let (now, openings) = (self.now(), Openings::so_far());
-            let Err(denied) = self.take(n, now, deadline) else { return Ok(()) };
-            let wait = denied
-                .retry_within(deadline.saturating_duration_since(now.time()))
-                .ok_or(denied)?;
-            turn.first_needs.store(n, Ordering::Relaxed);
-            nap(wait).or_until_opened(denied, openings).await;
-        }
-    }
-
-    /// One try, by a caller whose turn it is.
     #[inline]
-    fn take(&self, n: u64, now: Moment, deadline: Timestamp) -> Result<(), Denied> {
-        let mut schedule = self.schedule();
-        let before = schedule.due;
-        let verdict = schedule.take(&self.limit, n, now);
-        if schedule.due != before {
-            self.due.store(schedule.due.as_nanos(), Ordering::Relaxed);
-        }
-        let time_left = || deadline.saturating_duration_since(now.time());
-        match verdict {
-            // It gives up, so it asks as one who will not come back: a `Counted` counts that refusal.
-            Err(denied)
-                if denied.retry_after().is_some() && denied.retry_within(time_left()).is_none() =>
-            {
-                self.limit.plumb_take(Call::new(n, now)).map(drop)
-            }
-            verdict => verdict,
-        }
-    }
-
-    #[inline]
-    fn schedule(&self) -> Schedule<true> {
-        let mut schedule = self.schedule;
-        schedule.due = Timestamp::from_nanos(self.due.load(Ordering::Relaxed));
-        schedule
+    fn caller(&self) -> Caller<'_, L> {
+        let due = Timestamp::from_nanos(self.due.load(Ordering::Relaxed));
+        Caller { fair: self, waiter: self.pattern.successor(due) }
     }
 
     /// Whether an answer now would take nothing from anyone who waits.
@@ -330,6 +301,47 @@ impl<L: Limit> Fair<L> {
     }
 }
 
+impl<L: Limit> Caller<'_, L> {
+    async fn wait_for_permits(
+        &mut self,
+        turn: &Turn<'_>,
+        n: u64,
+        deadline: Timestamp,
+    ) -> Result<(), Denied> {
+        loop {
+            let sleep = match self.step(n, self.fair.now(), deadline) {
+                Step::Done(verdict) => return verdict,
+                Step::Sleep(sleep) => sleep,
+            };
+            turn.first_needs.store(n, Ordering::Relaxed);
+            Nap::from(sleep).await;
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, n: u64, now: Moment, deadline: Timestamp) -> Step {
+        let before = self.waiter.due;
+        let step = self.waiter.step(&self.fair.limit, n, now, deadline);
+        if self.waiter.due != before {
+            self.fair.due.store(self.waiter.due.as_nanos(), Ordering::Relaxed);
+        }
+        step
+    }
+}
+
+impl<L: Limit> Drop for Caller<'_, L> {
+    #[inline]
+    fn drop(&mut self) {
+        self.waiter.leave(&self.fair.limit);
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         self.first_needs.store(0, Ordering::Relaxed);
@@ -340,7 +352,7 @@ impl<L> Fair<L> {
     /// How many callers are in line.
     #[inline]
     pub fn waiters(&self) -> usize {
-        self.max_waiters - self.places.available_permits()
+        self.waiters.load(Ordering::Relaxed)
     }
 
     /// The limit inside. Calls made straight on it do not wait their turn.

@@ -6,16 +6,16 @@ use core::task::{Context, Poll};
 use core::time::Duration;
 
 use pin_project_lite::pin_project;
-use tokio::time::{Sleep, sleep};
 
-use crate::denied::Denied;
+use super::timer::{Timer, timer};
+use crate::limit::Sleep;
 use crate::sync::{Listener, Openings};
 use crate::time::LOOK_AGAIN;
 
 pin_project! {
     pub(crate) struct Nap {
         #[pin]
-        timer: Sleep,
+        timer: Timer,
         // If set, any later opening of a gate ends the nap.
         openings: Option<Openings>,
         listener: Option<Listener<'static>>,
@@ -24,15 +24,16 @@ pin_project! {
 
 /// Sleeps for `wait` or less. The caller looks again afterwards.
 pub(crate) fn nap(wait: Duration) -> Nap {
-    Nap { timer: sleep(wait.min(LOOK_AGAIN)), openings: None, listener: None }
+    Nap { timer: timer(wait.min(LOOK_AGAIN)), openings: None, listener: None }
+}
+
+impl From<Sleep> for Nap {
+    fn from(sleep: Sleep) -> Self {
+        Self { timer: timer(sleep.length()), openings: sleep.openings, listener: None }
+    }
 }
 
 impl Nap {
-    /// Also ends when a gate opens, if that could help. `openings` is from before the refused call.
-    pub(crate) fn or_until_opened(self, denied: Denied, openings: Openings) -> Self {
-        Self { openings: denied.can_end_early().then_some(openings), ..self }
-    }
-
     /// For one that is kept after its waiter has gone on.
     pub(super) fn stop_listening(self: Pin<&mut Self>) {
         *self.project().listener = None;

@@ -1,48 +1,70 @@
-//! A wait for permits, for types that are polled.
+//! The waits of an adapter, which follow one another on one schedule.
 
-use core::pin::Pin;
-use core::task::{Context, Poll, ready};
 use core::time::Duration;
-use std::boxed::Box;
+#[cfg(feature = "async")]
+use {
+    super::nap::Nap,
+    crate::limit::{Moment, NO_DEADLINE, Step},
+    core::pin::Pin,
+    core::task::{Context, Poll, ready},
+    std::boxed::Box,
+};
 
-use super::nap::{Nap, nap};
 use crate::denied::Denied;
-use crate::limit::{Limit, Moment, Schedule};
-use crate::sync::Openings;
+use crate::limit::{Limit, Manner, Waiter, acquire_as};
+use crate::time::Timestamp;
 
-/// It books nothing ahead, and allocates once, when it first sleeps.
-pub(super) struct Pacer {
-    schedule: Schedule<true>,
+/// It books nothing ahead, and allocates once, when a task first sleeps.
+pub(crate) struct Pacer {
+    waiter: Waiter,
+    #[cfg(feature = "async")]
     nap: Option<Pin<Box<Nap>>>,
 }
 
+impl Default for Pacer {
+    fn default() -> Self {
+        Self {
+            waiter: Waiter::new(Manner::ChecksFirst),
+            #[cfg(feature = "async")]
+            nap: None,
+        }
+    }
+}
+
 impl Pacer {
-    pub(super) const fn new() -> Self {
-        Self { schedule: Schedule::NEW, nap: None }
+    pub(crate) fn with_catch_up(mut self, max: Duration) -> Self {
+        self.waiter = self.waiter.with_catch_up(max);
+        self
     }
 
-    pub(super) fn with_catch_up(self, max: Duration) -> Self {
-        Self { schedule: self.schedule.with_catch_up(max), ..self }
+    /// The stamp of the last grant.
+    pub(crate) fn granted_at(&self) -> Timestamp {
+        self.waiter.granted_at
     }
 
-    pub(super) fn poll_acquire(
+    pub(crate) fn acquire_blocking(&mut self, limit: &impl Limit, n: u64) -> Result<(), Denied> {
+        acquire_as(&mut self.waiter, limit, n)
+    }
+
+    #[cfg(feature = "async")]
+    pub(crate) fn poll_acquire(
         &mut self,
         limit: &impl Limit,
         n: u64,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Denied>> {
         loop {
-            let openings = Openings::so_far();
-            let verdict = self.schedule.take(limit, n, Moment::read(limit));
-            let Some((denied, wait)) = verdict.err().and_then(|no| Some((no, no.retry_after()?)))
-            else {
-                if let Some(last) = &mut self.nap {
-                    last.as_mut().stop_listening();
+            let sleep = match self.waiter.step(limit, n, Moment::read(limit), NO_DEADLINE) {
+                Step::Sleep(sleep) => sleep,
+                Step::Done(verdict) => {
+                    if let Some(last) = &mut self.nap {
+                        last.as_mut().stop_listening();
+                    }
+                    return Poll::Ready(verdict);
                 }
-                return Poll::Ready(verdict);
             };
             // A new timer rather than a reset, which would stay with the runtime of the first.
-            let next = nap(wait).or_until_opened(denied, openings);
+            let next = Nap::from(sleep);
             let nap = match &mut self.nap {
                 Some(last) => {
                     last.set(next);

@@ -36,7 +36,7 @@ pin_project! {
     /// flush or close passes it on. A `send` that is dropped before that drops its item.
     ///
     /// # Panics
-    /// If it must sleep outside a tokio runtime with timers, or if `start_send` is called without
+    /// If it must sleep in a tokio runtime that has no timers, or if `start_send` is called without
     /// a successful `poll_ready`.
     #[must_use = "sinks do nothing unless polled"]
     pub struct PacedSink<S, T, L, F = fn(&T) -> u64> {
@@ -62,7 +62,7 @@ pub enum PacedSinkError<T, E> {
 impl<S: Sink<T>, T, L: Limit> PacedSink<S, T, L> {
     /// Paces `sink` at one permit an item.
     pub fn new(sink: S, limit: L) -> Self {
-        Self { sink, limit, cost_of: |_| 1, held: None, pacer: Pacer::new() }
+        Self { sink, limit, cost_of: |_| 1, held: None, pacer: Pacer::default() }
     }
 
     /// Takes `cost_of(&item)` permits for each item instead.
@@ -75,7 +75,8 @@ impl<S: Sink<T>, T, L: Limit> PacedSink<S, T, L> {
 impl<S, T, L, F> PacedSink<S, T, L, F> {
     /// Makes up for a timer that is late by up to `max`, so that the full rate is reached at any burst.
     ///
-    /// In a span t on the clock, at most what the limit allows in t + `max` goes. See
+    /// In a span t on the clock, at most what the limit allows in t + `max` goes. It is 2 ms
+    /// unless you set it. See
     /// [`Fair::with_catch_up`](crate::Fair::with_catch_up).
     pub fn with_catch_up(self, max: Duration) -> Self {
         Self { pacer: self.pacer.with_catch_up(max), ..self }

@@ -34,7 +34,7 @@ pin_project! {
     /// A dropped `next()` loses nothing: the item stays in the adapter, with no permits taken.
     ///
     /// # Panics
-    /// If it must sleep outside a tokio runtime with timers.
+    /// If it must sleep in a tokio runtime that has no timers.
     #[must_use = "streams do nothing unless polled"]
     pub struct PacedStream<S: Stream, L, F = fn(&<S as Stream>::Item) -> u64> {
         #[pin]
@@ -59,7 +59,7 @@ pub struct Rejected<T> {
 impl<S: Stream, L: Limit> PacedStream<S, L> {
     /// Paces `stream` at one permit an item.
     pub fn new(stream: S, limit: L) -> Self {
-        Self { stream, limit, cost_of: |_| 1, held: None, pacer: Pacer::new() }
+        Self { stream, limit, cost_of: |_| 1, held: None, pacer: Pacer::default() }
     }
 
     /// Takes `cost_of(&item)` permits for each item instead.
@@ -72,7 +72,8 @@ impl<S: Stream, L: Limit> PacedStream<S, L> {
 impl<S: Stream, L, F> PacedStream<S, L, F> {
     /// Makes up for a timer that is late by up to `max`, so that the full rate is reached at any burst.
     ///
-    /// In a span t on the clock, at most what the limit allows in t + `max` goes. See
+    /// In a span t on the clock, at most what the limit allows in t + `max` goes. It is 2 ms
+    /// unless you set it. See
     /// [`Fair::with_catch_up`](crate::Fair::with_catch_up).
     pub fn with_catch_up(self, max: Duration) -> Self {
         Self { pacer: self.pacer.with_catch_up(max), ..self }

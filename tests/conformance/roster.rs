@@ -29,7 +29,11 @@ bundle!(counter: zero_cost, counting, timing, sizes, clocks, waiting, model);
 bundle!(settled: refunds, charges);
 // What `Feedback` adds to a limit with a count.
 bundle!(paused: pauses, timed_pauses, paused_counts, reports);
-bundle!(standard: counter, settled, paused);
+// Waiting among others, on a limit that counts what a call asks for.
+bundle!(shared: turns, weighted_turns);
+bundle!(standard_but_for_timers: counter, settled, paused, shared, paused_waits);
+// A venue's limit lacks `late_timers`, since catching up would take from its margin.
+bundle!(standard: standard_but_for_timers, late_timers);
 bundle!(table: keys, held_keys);
 // A rule that changes, on a limit that can be paused.
 bundle!(changing: changes, paused_changes, same_rule);
@@ -39,25 +43,25 @@ roster! {
     token_bucket: Bucket, local::token_bucket, [standard, receipts, bookings];
     adjustable: Bucket, local::adjustable, [standard, receipts, changing_bucket];
     meter: Bucket, meter::meter, [counter, settled, changes, same_rule];
-    sharded: Bucket, local::sharded, [counter, settled, receipts];
-    warm_up: Bucket, local::warm_up, [zero_cost, sizes, clocks, waiting, receipts];
+    sharded: Bucket, local::sharded, [counter, shared, late_timers, settled, receipts];
+    warm_up: Bucket, local::warm_up, [zero_cost, sizes, clocks, waiting, turns, late_timers, receipts];
     fixed_window: Fixed, local::fixed_window, [standard, receipts, changing];
     aligned_window: Aligned, local::fixed_window, [standard, receipts, changing, edges, timed_edges];
     sliding_window: Sliding, local::sliding_window, [standard, receipts, changing, giving_back];
     gate: Bucket, local::gate, [zero_cost, pauses, timed_pauses, stops];
-    venue_bucket: Bucket, local::venue, [standard, receipts];
-    venue_aligned: Aligned, local::venue, [standard, receipts];
-    venue_sliding: Sliding, local::venue, [standard, receipts, giving_back];
+    venue_bucket: Bucket, local::venue, [standard_but_for_timers, receipts];
+    venue_aligned: Aligned, local::venue, [standard_but_for_timers, receipts];
+    venue_sliding: Sliding, local::venue, [standard_but_for_timers, receipts, giving_back];
 
     keyed: Bucket, tables::keyed, [standard, receipts, table, bookings, keyed_bookings];
     keyed_fixed: Fixed, tables::keyed_window, [standard, receipts, table, changing];
     keyed_aligned: Aligned, tables::keyed_window, [standard, receipts, table, changing];
     tiered: Bucket, tables::tiered, [standard, receipts, table, changing_bucket, tiers, bans];
-    limit_req: Bucket, tables::limit_req, [counter, receipts, keys];
+    limit_req: Bucket, tables::limit_req, [counter, shared, late_timers, receipts, keys];
 
     headroom: Bucket, views::headroom, [standard, receipts];
     adjustable_headroom: Bucket, views::adjustable_headroom, [standard, receipts];
-    per_call: Bucket, views::per_call, [clocks, waiting, receipts, pauses, timed_pauses];
+    per_call: Bucket, views::per_call, [clocks, waiting, turns, late_timers, paused_waits, receipts, pauses, timed_pauses];
     tuple: Bucket, views::tuple, [standard, stops];
     list: Bucket, views::list, [standard];
 }
@@ -73,7 +77,7 @@ roster! {
     file_fixed: Fixed, files::limiter, [standard, receipts, stops, changing, periods];
     file_aligned: Aligned, files::limiter, [standard, receipts, stops, changing, periods, edges, timed_edges];
     file_sliding: Sliding, files::limiter, [standard, receipts, stops, changing, periods, giving_back];
-    file_venue: Aligned, files::venue, [standard, receipts, stops];
+    file_venue: Aligned, files::venue, [standard_but_for_timers, receipts, stops];
     file_table: Bucket, files::table, [standard, receipts, table, changing_bucket, tiers, bans];
 }
 

@@ -106,7 +106,10 @@ pub fn replay(bytes: &[u8]) {
                 Err(TryRecvError::Limited(denied)) => {
                     let short = denied.retry_after().unwrap().as_millis() as u64;
                     let mut firsts = waiting.iter().filter_map(VecDeque::front);
-                    assert!(firsts.any(|first| first.cost == permits + short));
+                    let soonest = waiting.iter().flatten().filter_map(|item| item.deadline).min();
+                    let again = stamp(short as usize);
+                    assert!(soonest.is_none_or(|deadline| again <= deadline));
+                    assert!(soonest == Some(again) || firsts.any(|it| it.cost == permits + short));
                     assert!(!waiting.iter().flatten().any(has_expired));
                 }
                 Err(error) => {

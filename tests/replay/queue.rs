@@ -76,7 +76,9 @@ impl Model {
         };
         self.lanes[lane][0].cost = cost;
         if self.permits < cost && cost <= self.burst {
-            let nanos = (cost - self.permits) * TICK_NANOS;
+            let deadlines = self.lanes.iter().flatten().filter_map(|item| item.deadline);
+            let ticks_left = deadlines.map(|deadline| deadline.saturating_sub(self.now));
+            let nanos = ticks_left.fold(cost - self.permits, u64::min) * TICK_NANOS;
             return self
                 .expire(URGENT)
                 .or_else(|| self.expire(PLAIN))

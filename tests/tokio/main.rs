@@ -9,6 +9,7 @@ mod catch_up;
 mod clocks;
 mod fair;
 mod gate;
+mod io;
 mod own_limit;
 mod queue;
 

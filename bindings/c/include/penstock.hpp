@@ -101,6 +101,10 @@ class Verdict;
 /// Takes each of the `count` costs in an array, or none.
 inline Verdict try_acquire_all(const Cost* costs, std::size_t count, When now = {}) noexcept;
 
+/// Blocks until it can take each of the `count` costs in an array. All are taken, or none.
+inline Verdict acquire_all(const Cost* costs, std::size_t count,
+                           Duration timeout = Duration::max()) noexcept;
+
 /// The answer to a take. It is true if the permits were granted.
 class [[nodiscard]] Verdict {
 public:
@@ -123,6 +127,7 @@ private:
     friend class Table;
     friend class Meter;
     friend Verdict try_acquire_all(const Cost*, std::size_t, When) noexcept;
+    friend Verdict acquire_all(const Cost*, std::size_t, Duration) noexcept;
 
     Verdict() = default;
 
@@ -340,6 +345,16 @@ inline Verdict try_acquire_all(const Cost* costs, std::size_t count, When now) n
 /// Takes each cost, or none: `try_acquire_all({orders.cost(1), weight.cost(20)})`.
 inline Verdict try_acquire_all(std::initializer_list<Cost> costs, When now = {}) noexcept {
     return try_acquire_all(costs.begin(), costs.size(), now);
+}
+
+inline Verdict acquire_all(const Cost* costs, std::size_t count, Duration timeout) noexcept {
+    return Verdict::of(penstock_acquire_all, costs, count, detail::nanos(timeout));
+}
+
+/// Waits for each cost: `acquire_all({orders.cost(1), weight.cost(20)}, 1s)`.
+inline Verdict acquire_all(std::initializer_list<Cost> costs,
+                           Duration timeout = Duration::max()) noexcept {
+    return acquire_all(costs.begin(), costs.size(), timeout);
 }
 
 /// A token bucket's rule, for states that you keep. Only one thread at a time may use each state.

@@ -1,9 +1,10 @@
 //! Several limits and keys, all or nothing.
 
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use libc::c_void;
-use penstock::{Limit, try_acquire_all, try_acquire_all_at};
+use penstock::{Denied, Limit, acquire_all_blocking_timeout, try_acquire_all, try_acquire_all_at};
 
 use crate::input::{array, given};
 use crate::limit::penstock_limit;
@@ -43,7 +44,39 @@ pub unsafe extern "C" fn penstock_try_acquire_all(
     now: u64,
     why: Option<&mut MaybeUninit<penstock_denied>>,
 ) -> bool {
-    verdict(why, || {
+    let take = |members: &[(&dyn Limit, u64)]| match given(now) {
+        Some(now) => try_acquire_all_at(members, now),
+        None => try_acquire_all(members),
+    };
+    // SAFETY: the header's contract.
+    verdict(why, || unsafe { with_members(costs, count, take) })
+}
+
+/// Blocks until it can take each of up to PENSTOCK_MAX_GROUP costs. All are taken, or none.
+///
+/// It waits as penstock_acquire does, for at most `timeout_ns` on the clock of the first member.
+///
+/// Threads: any. Do not cancel a thread that is in this call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn penstock_acquire_all(
+    costs: *const penstock_cost,
+    count: usize,
+    timeout_ns: u64,
+    why: Option<&mut MaybeUninit<penstock_denied>>,
+) -> bool {
+    let timeout = Duration::from_nanos(timeout_ns);
+    let wait = |members: &[(&dyn Limit, u64)]| acquire_all_blocking_timeout(members, timeout);
+    // SAFETY: the header's contract.
+    verdict(why, || unsafe { with_members(costs, count, wait) })
+}
+
+/// Makes `call` on the limits that the costs name. It gives `None` for a bad argument.
+#[inline]
+unsafe fn with_members(
+    costs: *const penstock_cost,
+    count: usize,
+    call: impl FnOnce(&[(&dyn Limit, u64)]) -> Result<(), Denied>,
+) -> Option<Result<(), Denied>> {
         // SAFETY: the header's contract. The count is checked first, so the slice's size is sound.
         let costs = (count <= PENSTOCK_MAX_GROUP).then(|| unsafe { array(costs, count) })??;
         // The members only borrow, so the keys need a place of their own.
@@ -64,9 +97,5 @@ pub unsafe extern "C" fn penstock_try_acquire_all(
             };
             *member = (limit, cost.n);
         }
-        Some(match given(now) {
-            Some(now) => try_acquire_all_at(&members[..count], now),
-            None => try_acquire_all(&members[..count]),
-        })
-    })
+    Some(call(&members[..count]))
 }

@@ -123,7 +123,8 @@ pub extern "C" fn penstock_try_acquire_at(
 ///
 /// It gives up, with nothing taken, as soon as it is known that they will not come in time.
 /// A stop can end at any moment, so it waits through one until the timeout.
-/// Waiters keep no order, and look again every 50 ms at least. A signal does not end the wait.
+/// Waiters go roughly in arrival order, in all processes together, and look again every 50 ms at
+/// least. A signal does not end the wait.
 ///
 /// Threads: any. Do not cancel a thread that is in this call.
 #[unsafe(no_mangle)]

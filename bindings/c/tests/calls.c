@@ -305,6 +305,22 @@ static void a_group_takes_from_all_or_none(void) {
     penstock_close(limit);
 }
 
+static void a_wait_for_two_costs_pays_both_or_neither(void) {
+    penstock_limit *fast = penstock_open(NULL, "100/s burst 2", NULL);
+    penstock_limit *slow = penstock_open(NULL, "10/h", NULL);
+    const penstock_cost costs[] = {{.n = 4, .limit = slow}, {.n = 2, .limit = fast}};
+    uint64_t began = penstock_now(fast);
+    CHECK(penstock_acquire_all(costs, 2, 0, NULL));
+    CHECK(penstock_acquire_all(costs, 2, PENSTOCK_FOREVER, NULL));
+    CHECK(penstock_now(fast) - began >= SECOND / 50 && used(slow, NOW) == 8);
+    CHECK(penstock_reset(fast, NOW, NULL));
+    REFUSED(penstock_acquire_all(costs, 2, SECOND, &why), PENSTOCK_DENIED_EXHAUSTED);
+    CHECK(why.member == 0 && used(slow, NOW) == 8 && used(fast, NOW) == 0);
+    REFUSED(penstock_acquire_all(NULL, 1, 0, &why), PENSTOCK_DENIED_BAD_ARGUMENT);
+    penstock_close(slow);
+    penstock_close(fast);
+}
+
 static void each_member_of_a_group_judges_by_its_own_clock(void) {
     make_limit_with_slow_clock("calls.slow");
     penstock_limit *first = penstock_open(NULL, "10/h", NULL);
@@ -442,6 +458,7 @@ int main(void) {
     a_table_pauses_its_capacity_and_counts_what_it_loses_beyond();
     a_full_table_refuses_new_keys_unless_it_evicts();
     a_group_takes_from_all_or_none();
+    a_wait_for_two_costs_pays_both_or_neither();
     each_member_of_a_group_judges_by_its_own_clock();
     a_meter_rolls_back_with_its_state();
     a_null_pointer_is_an_error();

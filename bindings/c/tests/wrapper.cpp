@@ -94,6 +94,9 @@ static void a_group_names_the_member_that_refused() {
     const auto players = Table::in_process({"5/h"}, 100);
     CHECK(penstock::try_acquire_all({orders.cost(1), players.cost("ada", 0, 4)}));
     CHECK(penstock::try_acquire_all({orders.cost(1), players.cost("ada", 0, 4)}).member() == 1);
+    CHECK(penstock::acquire_all({orders.cost(0), players.cost("ada", 0, 0)}));
+    const auto soon = std::chrono::milliseconds(1);
+    CHECK(penstock::acquire_all({orders.cost(1), players.cost("ada", 0, 4)}, soon).member() == 1);
     CHECK(orders.usage().used == 1);
 
     const std::vector<penstock::Cost> costs{orders.cost(2), players.cost("eve", 0, 1)};

@@ -6,6 +6,7 @@ mod convert;
 mod limit;
 mod permits;
 mod table;
+mod waiter;
 
 #[pyo3::pymodule]
 mod _native {
@@ -15,4 +16,6 @@ mod _native {
     use crate::permits::{Permits, Usage, try_acquire_all};
     #[pymodule_export]
     use crate::table::{Key, Table};
+    #[pymodule_export]
+    use crate::waiter::Waiter;
 }

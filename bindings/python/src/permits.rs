@@ -7,7 +7,7 @@ use penstock::host::{HostLimiter, HostTable};
 use penstock::{Control, Feedback, Limit, Timestamp};
 use pyo3::prelude::*;
 
-use crate::convert::{Refusal, Whole, end_after, refusal};
+use crate::convert::{Whole, end_after, refusal};
 
 pub trait AnyLimit: Feedback + Control {}
 
@@ -124,16 +124,6 @@ impl Permits {
         self.0.time(None).as_nanos()
     }
 
-    /// `try_acquire`, with the refusal.
-    fn _take(&self, n: Whole) -> Option<Refusal> {
-        self.0.with(|limit| limit.try_acquire(n.0)).err().map(refusal)
-    }
-
-    /// What `_take` would answer.
-    fn _check(&self, n: Whole) -> Option<Refusal> {
-        self.0.with(|limit| limit.check(n.0)).err().map(refusal)
-    }
-
     /// Equal for two objects that stand for one handle's limit, or one of its keys in one tier.
     fn _identity(&self) -> (usize, &[u8], usize) {
         match &self.0 {
@@ -149,14 +139,21 @@ impl Permits {
 /// unless `at_ns` gives the time.
 #[pyfunction]
 #[pyo3(signature = (costs, *, at_ns = None))]
-pub fn try_acquire_all(costs: Vec<(Py<Permits>, Whole)>, at_ns: Option<Whole>) -> bool {
+pub fn try_acquire_all(costs: CostList, at_ns: Option<Whole>) -> bool {
+    let verdict = with_costs(&costs, |costs| match at_ns {
+        None => penstock::try_acquire_all(costs),
+        Some(at_ns) => penstock::try_acquire_all_at(costs, at_ns.time()),
+    });
+    verdict.is_ok()
+}
+
+pub type CostList = Vec<(Py<Permits>, Whole)>;
+
+/// Makes `call` on the limits that `costs` name.
+pub fn with_costs<T>(costs: &CostList, call: impl FnOnce(&[(&dyn Limit, u64)]) -> T) -> T {
     let limits: Vec<_> = costs.iter().map(|(limit, n)| (limit.get().0.boxed(), n.0)).collect();
     let costs: Vec<_> = limits.iter().map(|(limit, n)| (&**limit, *n)).collect();
-    let verdict = match at_ns {
-        None => penstock::try_acquire_all(&costs),
-        Some(at_ns) => penstock::try_acquire_all_at(&costs, at_ns.time()),
-    };
-    verdict.is_ok()
+    call(&costs)
 }
 
 /// How much of a limit is used, as `X-RateLimit` headers report it.

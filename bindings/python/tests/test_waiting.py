@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Callable
 
 import pytest
 
-from penstock import Denied, Limit, Permits, Table, _line
+from penstock import Denied, Limit, Permits, Table, _line, acquire_all, acquire_all_async
 
 Acquire = Callable[[Permits, int, float | None], None]
 
@@ -86,6 +86,48 @@ def test_other_threads_run_during_a_wait_and_can_end_it(acquire: Acquire) -> Non
     threading.Timer(0.05, limit.resume).start()
     acquire(limit, 1, None)
     assert limit.usage().used == 1
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_wait_for_two_costs_pays_both_or_neither(is_async: bool) -> None:
+    slow, fast = Limit("10/h"), Table("100/s burst 2", 10).key("ada")
+    costs = [(slow, 4), (fast, 2)]
+
+    def wait(timeout: float | None) -> None:
+        if is_async:
+            asyncio.run(acquire_all_async(costs, timeout))
+        else:
+            acquire_all(costs, timeout)
+
+    began = fast.now_ns()
+    wait(0)
+    wait(None)
+    assert fast.now_ns() - began >= 20_000_000
+    fast.reset()
+    with pytest.raises(Denied, match="used up"):
+        wait(1)
+    assert (slow.usage().used, fast.usage().used) == (8, 0)
+
+
+def test_a_large_cost_is_served_among_threads_that_wait_for_small_ones(acquire: Acquire) -> None:
+    limit, is_over = Limit("100/s burst 10"), threading.Event()
+    assert limit.try_acquire(10)
+
+    def nibble() -> None:
+        while not is_over.is_set():
+            limit.acquire()
+
+    threads = [threading.Thread(target=nibble) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    try:
+        began = limit.now_ns()
+        acquire(limit, 10, 60)
+        assert limit.now_ns() - began < 60_000_000_000
+    finally:
+        is_over.set()
+        for thread in threads:
+            thread.join()
 
 
 def test_ctrl_c_ends_a_blocking_wait() -> None:

@@ -4,6 +4,7 @@
 //! result is kept beside them, in memory that no other process can write.
 
 use super::era::AsideWords;
+use crate::limiter::ClaimWord;
 use crate::rule::{Gcra, Quota};
 use crate::sync::{AtomicU64, Ordering, SpinLock};
 
@@ -20,6 +21,8 @@ pub(crate) trait Keeper: Copy {
 
     fn asides(&self) -> &AsideWords;
 
+    fn claim(&self) -> &ClaimWord;
+
     /// Runs `set` while no other setter runs. It answers `false` if the lock was not to be had.
     fn as_only_setter(&self, set: impl FnOnce()) -> bool;
 }
@@ -30,13 +33,19 @@ pub(super) struct InProcess {
     /// are Relaxed.
     rules: [[AtomicU64; Gcra::WORDS]; 2],
     asides: AsideWords,
+    claim: ClaimWord,
     setters: SpinLock<()>,
 }
 
 impl InProcess {
     pub(super) fn new(quota: Quota) -> Self {
         let rules = [Gcra::new(quota).to_words(); 2].map(|words| words.map(AtomicU64::new));
-        Self { rules, asides: AsideWords::default(), setters: SpinLock::new(()) }
+        Self {
+            rules,
+            asides: AsideWords::default(),
+            claim: ClaimWord::new(),
+            setters: SpinLock::new(()),
+        }
     }
 }
 
@@ -52,6 +61,10 @@ impl Keeper for &InProcess {
 
     fn asides(&self) -> &AsideWords {
         &self.asides
+    }
+
+    fn claim(&self) -> &ClaimWord {
+        &self.claim
     }
 
     fn as_only_setter(&self, set: impl FnOnce()) -> bool {

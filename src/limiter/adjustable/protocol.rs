@@ -11,7 +11,7 @@ use super::keeper::Keeper;
 use crate::denied::Denied;
 use crate::limit::Receipt;
 use crate::limiter::reservation::Undo;
-use crate::limiter::{Holds, Home, Now, Pause};
+use crate::limiter::{Claims, Holds, Home, Now, Pause};
 use crate::rule::{Correction, Gcra, Quota, Usage, join, split};
 use crate::sync::{
     AtomicU64, AtomicU128, Backoff, Change, Ordering, fence, load_by_low, replace_wide, spin_loop,
@@ -282,6 +282,11 @@ impl<R: Keeper> Home for Bucket<'_, R> {
     #[inline(always)]
     fn holds(self) -> impl Holds {
         &self.words.pause
+    }
+
+    #[inline(always)]
+    fn claims(&self) -> Claims<'_> {
+        Claims::of_limit(self.keeper.claim())
     }
 
     #[inline(always)]

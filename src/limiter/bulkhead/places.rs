@@ -25,7 +25,7 @@ pub(crate) struct Places {
     #[cfg(feature = "std")]
     pub(super) max_waiters: i64,
     pub(crate) on_free_place: Signal,
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "async")]
     pub(crate) tasks: crate::sync::TaskLine,
 }
 
@@ -48,7 +48,7 @@ impl Places {
             #[cfg(feature = "std")]
             max_waiters: MAX_COUNT as i64,
             on_free_place: Signal::new(),
-            #[cfg(feature = "tokio")]
+            #[cfg(feature = "async")]
             tasks: Default::default(),
         }
     }

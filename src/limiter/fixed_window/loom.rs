@@ -33,8 +33,8 @@ impl<C: Clock> ChangingWindow<C> {
     }
 
     fn home(&self) -> Fixed<'_, impl Fn() -> Terms + Copy> {
-        let Fixed { words, periods, pause, .. } = self.inner.home();
-        Fixed { words, periods, pause, terms: || from_words(self.terms.read()) }
+        let Fixed { words, periods, pause, claim, .. } = self.inner.home();
+        Fixed { words, periods, pause, claim, terms: || from_words(self.terms.read()) }
     }
 }
 

@@ -9,7 +9,7 @@ use core::time::Duration;
 
 pub(crate) use protocol::{Fixed, FixedWords};
 
-use super::{Pause, limit_by_front};
+use super::{ClaimWord, Pause, limit_by_front};
 use crate::config_error::ConfigError;
 use crate::rule::{MAX_PERMITS, Terms, Window};
 use crate::sync::{AtomicU64, Ordering, const_fn};
@@ -45,6 +45,7 @@ pub struct FixedWindow<C = SystemClock> {
     /// See [`Fixed::periods`].
     periods: AtomicU64,
     pause: Pause,
+    claim: ClaimWord,
     clock: C,
 }
 
@@ -82,6 +83,7 @@ impl FixedWindow {
                 boundary: AtomicU64::new(boundary),
                 periods: AtomicU64::new(0),
                 pause: Pause::new(),
+                claim: ClaimWord::new(),
                 clock: SystemClock,
             }
         }
@@ -90,8 +92,8 @@ impl FixedWindow {
     const_fn! {
         /// Reads `clock` instead of the system's.
         pub fn with_clock<C: Clock>(self, clock: C) -> FixedWindow<C> {
-            let Self { words, limit, period, boundary, periods, pause, .. } = self;
-            FixedWindow { words, limit, period, boundary, periods, pause, clock }
+            let Self { words, limit, period, boundary, periods, pause, claim, .. } = self;
+            FixedWindow { words, limit, period, boundary, periods, pause, claim, clock }
         }
     }
 }
@@ -158,7 +160,13 @@ impl<C: Clock> FixedWindow<C> {
             let boundary = (boundary != UNALIGNED).then_some(Timestamp::from_nanos(boundary));
             Terms { limit: self.window().limit(), period: self.period, boundary }
         };
-        Fixed { words: &self.words, periods: &self.periods, pause: &self.pause, terms }
+        Fixed {
+            words: &self.words,
+            periods: &self.periods,
+            pause: &self.pause,
+            claim: &self.claim,
+            terms,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ use core::convert::Infallible;
 use crate::denied::Denied;
 use crate::limit::Receipt;
 use crate::limiter::reservation::Undo;
-use crate::limiter::{Holds, Home, Now, Pause};
+use crate::limiter::{ClaimWord, Claims, Holds, Home, Now, Pause};
 use crate::rule::{Correction, Tally, Terms, Usage, join, split};
 use crate::sync::{
     AtomicU64, AtomicU128, Change, Ordering, const_fn, load_by_high, replace_wide, update_wide,
@@ -55,6 +55,7 @@ pub(crate) struct Fixed<'a, T> {
     /// division. Relaxed: any value names an edge, and each use checks that it is the next.
     pub(crate) periods: &'a AtomicU64,
     pub(crate) pause: &'a Pause,
+    pub(crate) claim: &'a ClaimWord,
     /// Called after the counter is read, so a caller's terms are as new as the last grant's were.
     pub(crate) terms: T,
 }
@@ -180,6 +181,11 @@ impl<T: Fn() -> Terms + Copy> Home for Fixed<'_, T> {
     #[inline(always)]
     fn holds(self) -> impl Holds {
         self.pause
+    }
+
+    #[inline(always)]
+    fn claims(&self) -> Claims<'_> {
+        Claims::of_limit(self.claim)
     }
 
     #[inline(always)]

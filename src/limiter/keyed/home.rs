@@ -11,8 +11,9 @@ use crate::denied::{Denied, Reason};
 use crate::limit::{Call, Limit, Moment, Receipt};
 use crate::limiter::reservation::Undo;
 use crate::limiter::token_bucket::WordBucket;
-use crate::limiter::{Front, Hold, Holds, Home, Now};
+use crate::limiter::{ClaimSet, Claims, Front, Hold, Holds, Home, Now};
 use crate::rule::{Ask, Correction, Usage, YEAR, split};
+use crate::slab::Slab;
 use crate::sync::Change;
 use crate::time::{Clock, Timestamp};
 
@@ -52,6 +53,8 @@ pub(crate) type Quick = Option<Result<u128, Denied>>;
 pub(crate) struct KeyTable {
     pub(crate) debts: Table,
     pub(crate) holds: HoldTable,
+    /// The claims of waiters. All keys share them, so a key that nobody waits for takes none.
+    claims: Slab<ClaimSet>,
     pub(crate) capacity: usize,
     /// A table that version 1 of a file made keeps all of a key's tiers in the same slots, and names
     /// a key's holds by those slots. Other tables give each tier slots of its own.
@@ -67,12 +70,19 @@ impl KeyTable {
         check_capacity(capacity)?;
         let named = |error: ConfigError| error.for_size(capacity);
         let debts = Table::new(debts(capacity)).map_err(named)?;
-        Ok(Self::of(debts, HoldTable::new(capacity).map_err(named)?, capacity, false))
+        let claims = Slab::zeroed("capacity", (capacity / 64).clamp(1, 1_024)).map_err(named)?;
+        Ok(Self::of(debts, HoldTable::new(capacity).map_err(named)?, claims, capacity, false))
     }
 
-    pub(crate) fn of(debts: Table, holds: HoldTable, capacity: usize, is_old: bool) -> Self {
+    pub(crate) fn of(
+        debts: Table,
+        holds: HoldTable,
+        claims: Slab<ClaimSet>,
+        capacity: usize,
+        is_old: bool,
+    ) -> Self {
         let (is_from_version_1, is_evicting) = (is_old, false);
-        Self { debts, holds, capacity, is_from_version_1, is_evicting, overflow: None }
+        Self { debts, holds, claims, capacity, is_from_version_1, is_evicting, overflow: None }
     }
 
     /// The key with `hash` as a limit.
@@ -256,6 +266,12 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
     #[inline(always)]
     fn holds(self) -> impl Holds {
         self
+    }
+
+    #[inline(always)]
+    fn claims(&self) -> Claims<'_> {
+        let key_in_tier = super::table::spread(self.hash.bits() ^ self.rule().shape().tag);
+        Claims::of_key(&self.keys.claims, key_in_tier)
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ mod slot;
 
 use alloc::sync::Arc;
 use core::fmt;
+use core::time::Duration;
 
 pub use local::Local;
 use pool::{Pool, Stamp};
@@ -136,6 +137,13 @@ impl<C: Clock> Sharded<C> {
         if slot.latest() <= now && now <= Timestamp::HORIZON { permits } else { 0 }
     }
 
+    /// Whether `call` is a waiter's that must leave permits in the shared bucket for another.
+    #[inline]
+    fn is_behind_a_claim(&self, call: Call) -> bool {
+        let bucket = self.pool.bucket.home();
+        call.standing.is_some_and(|standing| bucket.claims().ahead_of(call, standing).is_some())
+    }
+
     /// For a thread whose own slot was empty when the clock read `now`.
     #[inline(never)]
     fn acquire_unleased(
@@ -260,13 +268,25 @@ impl<C: Clock> Limit for Sharded<C> {
     #[inline]
     fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
         // Kept permits must be where every thread can reach them.
-        if call.n == 0 || call.keep > 0 {
-            return self.pool.bucket.plumb_take(call);
+        if call.n == 0 || call.keep > 0 || self.is_behind_a_claim(call) {
+            return self.pool.bucket.plumb_take(call.passed_on());
         }
         let stripe = self.pool.stripes.assign();
         let seen = self.pool.stripes.all()[stripe].look();
         let taken = self.take_from(stripe, seen, call.n, call.time(), Stamp::Given);
         taken.map(|receipt| receipt.issued_by(self.pool.bucket.home().holds().owner()))
+    }
+
+    #[inline]
+    fn plumb_check(&self, call: Call) -> Result<(), Denied> {
+        if self.is_behind_a_claim(call) {
+            return self.pool.bucket.plumb_check(call.passed_on());
+        }
+        self.check_at(call.need(), call.time())
+    }
+
+    fn plumb_claim(&self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+        self.pool.bucket.plumb_claim(call.passed_on(), wait)
     }
 
     fn plumb_undo(&self, receipt: Receipt) -> bool {

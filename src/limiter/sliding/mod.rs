@@ -14,7 +14,7 @@ use crossbeam_utils::CachePadded;
 pub(crate) use log::Log;
 pub(crate) use protocol::Sliding;
 
-use super::{Pause, limit_by_front};
+use super::{ClaimWord, Pause, limit_by_front};
 use crate::config_error::{ConfigError, or_panic};
 use crate::memory::try_boxed_slice;
 use crate::rule::{Terms, Window};
@@ -67,6 +67,7 @@ pub struct SlidingWindow<C = SystemClock> {
     /// The period and the margin, in nanoseconds.
     span: u64,
     pause: Pause,
+    claim: ClaimWord,
     clock: C,
 }
 
@@ -100,14 +101,15 @@ impl SlidingWindow {
             period: window.period_nanos(),
             span: window.period_nanos(),
             pause: Pause::new(),
+            claim: ClaimWord::new(),
             clock: SystemClock,
         })
     }
 
     /// Reads `clock` instead of the system's.
     pub fn with_clock<C: Clock>(self, clock: C) -> SlidingWindow<C> {
-        let Self { cells, hint, refunds, limit, period, span, pause, .. } = self;
-        SlidingWindow { cells, hint, refunds, limit, period, span, pause, clock }
+        let Self { cells, hint, refunds, limit, period, span, pause, claim, .. } = self;
+        SlidingWindow { cells, hint, refunds, limit, period, span, pause, claim, clock }
     }
 }
 
@@ -211,6 +213,7 @@ impl<C: Clock> SlidingWindow<C> {
             log: Log { cells: &self.cells, hint: &self.hint },
             refunds: &self.refunds,
             pause: &self.pause,
+            claim: &self.claim,
             terms: || Terms { limit: self.window().limit(), period: self.span, boundary: None },
         }
     }

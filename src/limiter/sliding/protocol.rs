@@ -4,7 +4,7 @@ use super::count::Refunds;
 use super::log::{Halt, Log, Outdated, Stamp, View};
 use crate::denied::{Denied, Reason};
 use crate::limit::Receipt;
-use crate::limiter::{Holds, Home, Now, Pause};
+use crate::limiter::{ClaimWord, Claims, Holds, Home, Now, Pause};
 use crate::rule::{Correction, Terms, Usage, check_request};
 use crate::sync::{Backoff, Change};
 use crate::time::Timestamp;
@@ -18,6 +18,7 @@ pub(crate) struct Sliding<'a, T> {
     pub(crate) log: Log<'a>,
     pub(crate) refunds: &'a Refunds,
     pub(crate) pause: &'a Pause,
+    pub(crate) claim: &'a ClaimWord,
     /// Called after the log is read, so a caller's terms are as new as the last grant's were. The
     /// limit must be less than the log's length.
     pub(crate) terms: T,
@@ -114,6 +115,11 @@ impl<T: Fn() -> Terms + Copy> Home for Sliding<'_, T> {
     #[inline(always)]
     fn holds(self) -> impl Holds {
         self.pause
+    }
+
+    #[inline(always)]
+    fn claims(&self) -> Claims<'_> {
+        Claims::of_limit(self.claim)
     }
 
     #[inline(always)]

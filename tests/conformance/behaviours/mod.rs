@@ -55,6 +55,8 @@ pub mod stops;
 pub mod tiers;
 #[macro_use]
 pub mod timing;
+#[macro_use]
+pub mod turns;
 
 pub(crate) use crate::model;
 

@@ -1,4 +1,4 @@
-"""The waits. Each sleeps in Python between takes, and holds no permit while it sleeps.
+"""The waits. Each sleeps in Python between native steps, and holds no permit while it sleeps.
 
 So the GIL is free, Ctrl-C and cancellation work as for any sleep, and neither can lose a permit.
 """
@@ -8,7 +8,7 @@ import functools
 import inspect
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import ParamSpec, TypeVar, cast
 
 from . import _native
@@ -16,9 +16,6 @@ from ._line import place_in_line
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-
-# Refunds, resumes and raised limits wake nobody, so a waiter looks again this often, as in Rust.
-_LONGEST_SLEEP = 0.05
 
 _REASONS = {
     "exhausted": "the limit is used up",
@@ -50,23 +47,43 @@ class Denied(Exception):
         return _REASONS.get(self.reason, self.reason) + retry
 
 
-def _deadline(timeout: float | None) -> float:
-    if timeout is None:
-        return math.inf
-    if not timeout >= 0:
-        raise ValueError(f"timeout cannot be negative or NaN: {timeout}")
-    return time.monotonic() + timeout
+def _step(waiter: _native.Waiter) -> float | None:
+    """How long to sleep before the next step, or `None` once the permits are taken."""
+    seconds, refusal = waiter.step()
+    if refusal:
+        raise Denied(*refusal)
+    return seconds
 
 
-def _sleep_or_give_up(refusal: tuple[str, float], deadline: float) -> float:
-    """How long to sleep after `refusal`. It raises `Denied` if the permits cannot come in time."""
-    reason, retry_after = refusal
-    time_left = deadline - time.monotonic()
-    # A stop can end at any moment, so a waiter sits it out for all the time that it has.
-    is_too_late = time_left <= 0 if reason == "closed" else retry_after > time_left
-    if retry_after == math.inf or is_too_late:
-        raise Denied(reason, retry_after)
-    return min(retry_after, time_left, _LONGEST_SLEEP)
+def acquire_all(costs: Sequence[tuple[_native.Permits, int]], timeout: float | None = None) -> None:
+    """Block until each limit or key can pay its own cost. All of them pay, or none does.
+
+    `costs` is as for `try_acquire_all`, and the wait is that of `Limit.acquire`.
+    """
+    waiter = _native.Waiter(costs, timeout)
+    try:
+        while (seconds := _step(waiter)) is not None:
+            time.sleep(seconds)
+    finally:
+        waiter.leave()
+
+
+async def acquire_all_async(
+    costs: Sequence[tuple[_native.Permits, int]], timeout: float | None = None
+) -> None:
+    """`acquire_all` for asyncio. If it is cancelled, nothing is taken."""
+    waiter = _native.Waiter(costs, timeout)
+    with place_in_line(tuple(limit._identity() for limit, _ in costs)) as turn:
+        if not turn.done():
+            if refusal := waiter.foresee():
+                raise Denied(*refusal)
+            if any(n for _, n in costs):
+                await asyncio.wait([turn], timeout=None if timeout == math.inf else timeout)
+        try:
+            while (seconds := _step(waiter)) is not None:
+                await asyncio.sleep(seconds)
+        finally:
+            waiter.leave()
 
 
 class Permits(_native.Permits):
@@ -79,26 +96,16 @@ class Permits(_native.Permits):
         """Block until `n` permits are taken. Other threads run meanwhile, and Ctrl-C works.
 
         It raises `Denied` as soon as it is known that they will not come within `timeout` seconds.
-        Waiting threads keep no order.
+        Waiters go roughly in arrival order, in all threads and processes together.
         """
-        deadline = _deadline(timeout)
-        while refusal := self._take(n):
-            time.sleep(_sleep_or_give_up(refusal, deadline))
+        acquire_all([(self, n)], timeout)
 
     async def acquire_async(self, n: int = 1, timeout: float | None = None) -> None:
         """`acquire` for asyncio. If it is cancelled, nothing is taken.
 
         The tasks of one loop go in arrival order, but one whose time is up tries once out of turn.
         """
-        deadline = _deadline(timeout)
-        with place_in_line(self._identity()) as turn:
-            if not turn.done():
-                if refusal := self._check(n):
-                    _sleep_or_give_up(refusal, deadline)
-                if n != 0:
-                    await asyncio.wait([turn], timeout=None if deadline == math.inf else timeout)
-            while refusal := self._take(n):
-                await asyncio.sleep(_sleep_or_give_up(refusal, deadline))
+        await acquire_all_async([(self, n)], timeout)
 
     def taking(self, n: int = 1, timeout: float | None = None) -> "Wait":
         """A wait for `n` permits, to use in `with` or `async with`, or as a decorator."""
@@ -128,8 +135,7 @@ class Wait:
 
     def __init__(self, limit: Permits, n: int, timeout: float | None) -> None:
         # Bad arguments fail where the decorator is written, and not at the first call.
-        limit.retry_after(n)
-        _deadline(timeout)
+        _native.Waiter([(limit, n)], timeout)
         self._limit, self._n, self._timeout = limit, n, timeout
 
     def __enter__(self) -> None:

@@ -1,0 +1,383 @@
+//! The one step of every wait. A driver calls it, sleeps for as long as it says, and calls it again.
+//!
+//! **Taking turns.** A waiter that is refused places a claim on the limit, and renews it at each
+//! look. Waiters that came later leave the claimed permits alone. `limiter/claim.rs` has that part.
+//!
+//! **Catching up.** A bucket that is full stores nothing more, so at a small burst the time by which
+//! a waiter oversleeps would be lost for good. So a waiter stamps its take with the time at which
+//! the permits were due, and goes on from there until it is level with the clock.
+//!
+//! The limit's bound holds on the stamps, in whatever order they come. No stamp is ahead of the
+//! clock or more than `catch_up` behind it, so the grants of a span t on the clock have their stamps
+//! in a span of t + `catch_up`.
+
+use core::num::NonZeroU16;
+use core::time::Duration;
+
+use super::plumbing::Standing;
+use super::{Call, Limit, Moment, Receipt};
+use crate::denied::{Denied, Reason};
+#[cfg(feature = "std")]
+use crate::sync::Openings;
+use crate::time::{LOOK_AGAIN, Timestamp, saturating_nanos};
+
+/// The deadline of a wait that has none.
+pub(crate) const NO_DEADLINE: Timestamp = Timestamp::from_nanos(u64::MAX);
+/// How late a timer may be, and still cost no permits, unless the user has chosen another bound.
+pub(crate) const DEFAULT_CATCH_UP: Duration = Duration::from_millis(2);
+/// A waiter that comes back within this time of when it was due was late, and not idle.
+const LATE_NOT_IDLE: Duration = Duration::from_millis(20);
+/// A lone waiter needs two: one to learn when its permits were due, and one to take them.
+const TRIES_BEHIND_THE_CLOCK: usize = 4;
+/// Leads are rounded, so two that differ by less than this are those of the same waiter.
+const SAME_LEAD: Duration = Duration::from_micros(20);
+/// A waiter that has been behind more others than this takes itself to be in a crowd.
+#[cfg(feature = "std")]
+const EAGER_LOOKS: u8 = 2;
+
+/// How a waiter asks its limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// Each look is a take.
+    Takes,
+    /// Each take follows a check, so that a limit of the user's own sees one take for a whole wait.
+    ChecksFirst,
+    /// It books its permits ahead where the limit can do that. It must never be abandoned.
+    Books,
+}
+
+/// One who waits for permits, once or many times in a row.
+#[derive(Debug)]
+pub struct Waiter {
+    manner: Manner,
+    /// How far a stamp may be behind the clock, if the user has said so.
+    catch_up: Option<Duration>,
+    /// When the last refusal said to come back or, in catching up, the stamp of a later grant.
+    pub(crate) due: Timestamp,
+    /// It is set from the first refusal of a wait until that wait ends.
+    place: Option<Place>,
+    #[cfg(feature = "std")]
+    booking: Option<Receipt>,
+    /// The stamp of the last grant that a step got without booking.
+    #[cfg(feature = "std")]
+    pub(crate) granted_at: Timestamp,
+}
+
+/// Where a waiter stands among the others.
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    since: Timestamp,
+    token: NonZeroU16,
+    /// Whether others are known to want the same permits.
+    is_contested: bool,
+    /// How many other waiters it has seen to go first.
+    times_behind: u8,
+    /// How much longer the owner of that claim had waited, at the last look.
+    lead: Duration,
+}
+
+/// What a driver does next.
+#[cfg(feature = "std")]
+#[derive(Debug)]
+pub enum Step {
+    /// The wait is over, with the permits or without them.
+    Done(Result<(), Denied>),
+    /// The driver sleeps, and then takes another step. To wake early does no harm.
+    Sleep(Sleep),
+}
+
+/// The time between two steps.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy, Debug)]
+pub struct Sleep {
+    pub(crate) from: Timestamp,
+    pub(crate) until: Timestamp,
+    /// If set, the sleep ends as soon as a gate opens or a pause is ended.
+    pub(crate) openings: Option<Openings>,
+}
+
+#[cfg(feature = "std")]
+impl Sleep {
+    /// The sleep after `denied`. `openings` is from before the refused call.
+    pub(crate) fn after(
+        denied: Denied,
+        openings: Openings,
+        from: Timestamp,
+        until: Timestamp,
+    ) -> Self {
+        Self { from, until, openings: denied.can_end_early().then_some(openings) }
+    }
+
+    /// How long to sleep in real time. It is short enough for the waiter to keep its claim.
+    pub fn length(&self) -> Duration {
+        self.until.saturating_duration_since(self.from).min(LOOK_AGAIN)
+    }
+}
+
+impl Waiter {
+    /// One that has yet to ask.
+    pub const fn new(manner: Manner) -> Self {
+        Self {
+            manner,
+            catch_up: None,
+            due: NO_DEADLINE,
+            place: None,
+            #[cfg(feature = "std")]
+            booking: None,
+            #[cfg(feature = "std")]
+            granted_at: Timestamp::ZERO,
+        }
+    }
+
+    pub(crate) const fn with_catch_up(self, max: Duration) -> Self {
+        Self { catch_up: Some(max), ..self }
+    }
+
+    /// A new waiter with the same settings, which goes on from `due`.
+    #[cfg(feature = "async")]
+    pub(crate) const fn successor(&self, due: Timestamp) -> Self {
+        Self { catch_up: self.catch_up, due, ..Self::new(self.manner) }
+    }
+
+    /// Tries for `n` permits at `now`, and gives up if they cannot come by `deadline`.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub fn step(
+        &mut self,
+        limit: &(impl Limit + ?Sized),
+        n: u64,
+        moment: Moment,
+        deadline: Timestamp,
+    ) -> Step {
+        let (now, openings) = (moment.time(), Openings::so_far());
+        let until_due = |until| Step::Sleep(Sleep { from: now, until, openings: None });
+        if let Some(receipt) = self.booking.take_if(|receipt| receipt.due <= now) {
+            if !limit.check(1).is_err_and(|denied| denied.can_end_early()) {
+                return Step::Done(Ok(()));
+            }
+            // The limit was paused meanwhile. If all who had booked went at the end of the pause,
+            // they would bunch, so each takes a new place then.
+            limit.plumb_undo(receipt);
+        } else if let Some(receipt) = &self.booking {
+            return until_due(receipt.due);
+        }
+        let denied = match self.look(limit, n, moment, deadline) {
+            Ok(receipt) if receipt.due <= now => {
+                self.granted_at = self.stamp(moment).time();
+                return Step::Done(Ok(()));
+            }
+            Ok(receipt) => return until_due(self.booking.insert(receipt).due),
+            Err(denied) => denied,
+        };
+        let (Some(wait), Some(place)) = (denied.retry_after(), self.place) else {
+            return Step::Done(Err(denied));
+        };
+        // If a thousand threads all woke for each permit, the one whose turn it is would find no
+        // core to run on. One that came 40 ms after the first in line has about that long to wait
+        // for its turn, so it sleeps for half of that.
+        let rest = if place.times_behind > EAGER_LOOKS { place.lead / 2 } else { Duration::ZERO };
+        let wait = wait.max(rest.min(LOOK_AGAIN));
+        Step::Sleep(Sleep::after(denied, openings, now, (now + wait).min(deadline)))
+    }
+
+    /// Refuses if `n` permits cannot come by `deadline`, even with nobody ahead. It takes nothing.
+    ///
+    /// # Errors
+    /// The limit's refusal.
+    #[cfg(feature = "std")]
+    pub fn foresee(limit: &impl Limit, n: u64, deadline: Timestamp) -> Result<(), Denied> {
+        let now = Moment::read(limit);
+        match limit.plumb_check(Call::new(n, now)) {
+            Err(denied) if denied.retry_within(time_left(deadline, now)).is_none() => Err(denied),
+            _ => Ok(()),
+        }
+    }
+
+    /// The step of a caller that does its own sleeping, and has no deadline. A refusal tells when
+    /// to call again, counted from `now`.
+    #[inline]
+    pub(crate) fn poll(&mut self, limit: &impl Limit, n: u64, now: Moment) -> Result<(), Denied> {
+        self.look(limit, n, now, NO_DEADLINE).map(drop)
+    }
+
+    /// Takes `n` permits if it may have them now. A refusal begins no wait, and is not remembered.
+    #[inline]
+    pub(crate) fn take_if_there(
+        &mut self,
+        limit: &(impl Limit + ?Sized),
+        n: u64,
+        now: Moment,
+    ) -> bool {
+        let due = self.due;
+        let is_taken = self.take(limit, n, now, now.time()).is_ok();
+        if !is_taken {
+            self.due = due;
+        }
+        is_taken
+    }
+
+    /// Ends the wait, if there is one, so that nobody leaves permits for it any longer.
+    #[inline]
+    pub fn leave(&mut self, limit: &(impl Limit + ?Sized)) {
+        if self.place.is_some() {
+            self.withdraw(limit, Moment::read(limit));
+        }
+    }
+
+    /// [`leave`](Self::leave) at `now`.
+    #[inline]
+    pub(crate) fn leave_at(&mut self, limit: &(impl Limit + ?Sized), now: Moment) {
+        if self.place.is_some() {
+            self.withdraw(limit, now);
+        }
+    }
+
+    /// The moment that a take at `now` would start from.
+    #[inline]
+    pub(crate) fn stamp(&self, now: Moment) -> Moment {
+        let default = if now.is_current() { DEFAULT_CATCH_UP } else { Duration::ZERO };
+        now.put_back_to(self.due_within(self.catch_up.unwrap_or(default), now.time()))
+    }
+
+    /// Asks once. Afterwards the waiter has a place only if it should ask again.
+    #[inline]
+    fn look(
+        &mut self,
+        limit: &(impl Limit + ?Sized),
+        n: u64,
+        now: Moment,
+        deadline: Timestamp,
+    ) -> Result<Receipt, Denied> {
+        let was_due = self.due <= now.time();
+        match self.take(limit, n, now, deadline) {
+            Err(denied) if denied.retry_within(time_left(deadline, now)).is_some() => {
+                Err(self.stand_in_line(limit, n, now, denied, was_due))
+            }
+            verdict => {
+                self.leave_at(limit, now);
+                verdict
+            }
+        }
+    }
+
+    /// Places or renews the claim, and gives the refusal with the time at which to look again.
+    #[inline(never)]
+    fn stand_in_line(
+        &mut self,
+        limit: &(impl Limit + ?Sized),
+        n: u64,
+        now: Moment,
+        denied: Denied,
+        was_due: bool,
+    ) -> Denied {
+        let is_outrun = was_due && self.place.is_some();
+        let mut place = *self.place.get_or_insert_with(|| Place::new(now.time(), n));
+        // A waiter that is held up by a pause or a gate must not keep the rest of its group idle.
+        let wait = denied.retry_after().filter(|_| denied.reason() == Reason::Exhausted);
+        let call = self.call(n, now, now, NO_DEADLINE);
+        let lead = limit.plumb_claim(call, wait);
+        if lead == Some(Duration::ZERO) {
+            // This one yields to a waiter that did not clearly come first. On another member of a
+            // group the two may rank the other way round, and each would wait for the other for ever.
+            limit.plumb_claim(call, None);
+        }
+        place.is_contested |= wait.is_some() && (is_outrun || lead.is_some());
+        let has_line_moved = lead.is_some_and(|lead| lead.abs_diff(place.lead) > SAME_LEAD);
+        place.times_behind = place.times_behind.saturating_add(has_line_moved.into());
+        place.lead = lead.unwrap_or_default();
+        self.place = Some(place);
+        // A claim lapses unless it is renewed. That matters only if somebody else wants the permits.
+        if place.is_contested && wait.is_some() { denied.at_most(LOOK_AGAIN) } else { denied }
+    }
+
+    #[inline(never)]
+    fn withdraw(&mut self, limit: &(impl Limit + ?Sized), now: Moment) {
+        limit.plumb_claim(self.call(1, now, now, NO_DEADLINE), None);
+        self.place = None;
+    }
+
+    /// Takes `n` permits if they are due by `now`. A refusal's time counts from `now`.
+    #[inline]
+    fn take(
+        &mut self,
+        limit: &(impl Limit + ?Sized),
+        n: u64,
+        now: Moment,
+        deadline: Timestamp,
+    ) -> Result<Receipt, Denied> {
+        let mut stamp = self.stamp(now);
+        // A schedule that the user asked for starts at any take. The default one starts only at a
+        // refusal, so a caller that never has to wait is always stamped with the clock's time.
+        if self.catch_up.is_some_and(|max| !max.is_zero()) {
+            self.due = stamp.time();
+        }
+        let mut tries = 0;
+        loop {
+            let denied = match self.ask(limit, self.call(n, stamp, now, deadline)) {
+                Ok(receipt) => return Ok(receipt),
+                Err(denied) => denied,
+            };
+            let Some(wait) = denied.retry_after() else { return Err(denied) };
+            self.due = stamp.time() + wait;
+            if stamp.time() == now.time() || self.due > now.time() {
+                return Err(denied.counted_from(now.time(), stamp.time()));
+            }
+            tries += 1;
+            if tries == TRIES_BEHIND_THE_CLOCK {
+                // Other callers have taken what was due.
+                self.due = now.time();
+            }
+            stamp = now.put_back_to(self.due);
+        }
+    }
+
+    #[inline]
+    fn ask(&self, limit: &(impl Limit + ?Sized), call: Call) -> Result<Receipt, Denied> {
+        match (self.manner == Manner::ChecksFirst).then(|| limit.plumb_check(call)) {
+            Some(Err(denied)) if call.will_retry_after(denied) => Err(denied),
+            _ => limit.plumb_take(call),
+        }
+    }
+
+    #[inline]
+    fn call(&self, n: u64, stamp: Moment, now: Moment, deadline: Timestamp) -> Call {
+        let since = |time: Timestamp| now.time().as_nanos().saturating_sub(time.as_nanos());
+        let behind = since(stamp.time());
+        let late = if behind == 0 { since(self.due_within(LATE_NOT_IDLE, now.time())) } else { 0 };
+        let standing = Standing {
+            waited: self.place.map_or(0, |place| since(place.since)),
+            token: self.place.map(|place| place.token),
+            time_left: deadline.as_nanos().saturating_sub(stamp.time().as_nanos()),
+            behind,
+            late,
+            catches_up_by_default: self.catch_up.is_none(),
+            may_book: self.manner == Manner::Books,
+        };
+        Call { standing: Some(standing), ..Call::new(n, stamp) }
+    }
+
+    /// `due`, if that is at most `max` before `now`. A waiter further behind starts afresh.
+    #[inline]
+    fn due_within(&self, max: Duration, now: Timestamp) -> Timestamp {
+        let behind = now.as_nanos().checked_sub(self.due.as_nanos());
+        if behind.is_some_and(|behind| behind <= saturating_nanos(max)) { self.due } else { now }
+    }
+}
+
+impl Place {
+    /// The token is a hash, so the same calls always go in the same order. Two waiters that begin in
+    /// the same nanosecond and want the same number of permits share a claim, which does no harm.
+    fn new(since: Timestamp, n: u64) -> Self {
+        let hash = (since.as_nanos() ^ n.rotate_left(32)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let token = NonZeroU16::new((hash >> 48) as u16).unwrap_or(NonZeroU16::MAX);
+        Self { since, token, is_contested: false, times_behind: 0, lead: Duration::ZERO }
+    }
+}
+
+#[inline]
+fn time_left(deadline: Timestamp, now: Moment) -> Duration {
+    match deadline {
+        NO_DEADLINE => Duration::MAX,
+        _ => deadline.saturating_duration_since(now.time()),
+    }
+}

@@ -1,0 +1,289 @@
+//! Claims: how those who wait for one limit take turns, across threads and processes.
+//!
+//! The waiter that has waited longest writes into the limit how many permits it needs. Other waiters
+//! take only what leaves that many, so a request for 10 is not starved by requests for 1. A call
+//! that does not wait never reads a claim.
+//!
+//! A window frees all of its permits at once, and the first thread to wake could take them all, one
+//! call after another. So those who wait behind a claim mark it as *crowded*, and a newcomer then
+//! gives them a [`HEAD_START`]. When the owner leaves, a claim for no permits stays for that long.
+//!
+//! A claim is advice. It can only make a waiter ask for more headroom, so whatever its word holds,
+//! the limit grants no more. It lapses unless its owner renews it, so a waiter that is killed or
+//! suspended holds the others up for one [`LEASE`] at most.
+//!
+//! | bits of a claim | hold |
+//! | --- | --- |
+//! | 122 to 127 | the length in bits of what the owner keeps back for a `Headroom` |
+//! | 74 to 121 | when the owner began to wait, in units of 2¹⁴ ns |
+//! | 58 to 73 | the owner's token |
+//! | 32 to 57 | when the claim lapses, in units of 2²⁰ ns, wrapping |
+//! | 31 | whether it is crowded |
+//! | 12 to 30 | a tag that tells the keys of a table apart |
+//! | 6 to 11, 0 to 5 | the permits, rounded up: a shift, and the number to shift |
+//!
+//! Zero is no claim. The first three fields are the *rank*, and the lower rank goes first. So a
+//! waiter that keeps permits back never holds up the callers that they are kept for.
+//!
+//! Every access is Relaxed: a claim is whole in its one word, and publishes no other memory.
+
+use core::time::Duration;
+
+use crate::limit::{Call, Standing};
+use crate::sync::{AtomicU128, Ordering, const_fn, low_half};
+
+/// How long a claim stands. Waiters look again every 50 ms, so a timer may be 40 ms late.
+const LEASE: Duration = Duration::from_millis(90);
+/// The nanoseconds that those who wait already have to wake up in, before a newcomer may go.
+const HEAD_START: u64 = 2_000_000;
+/// Only a wait of this many nanoseconds earns a head start, so that those cost little of the rate.
+const LONG_WAIT: u64 = 5 * HEAD_START;
+
+const KEEP_SHIFT: u32 = 122;
+const SINCE_SHIFT: u32 = 74;
+const TOKEN_SHIFT: u32 = 58;
+const LAPSE_SHIFT: u32 = 32;
+const CROWDED_SHIFT: u32 = 31;
+const TAG_SHIFT: u32 = 12;
+/// The units of the two times are 2 to the power of these, in nanoseconds.
+const SINCE_UNIT: u32 = 14;
+const LAPSE_UNIT: u32 = 20;
+
+/// The place for one claim.
+#[derive(Debug)]
+#[repr(transparent)]
+pub(crate) struct ClaimWord(AtomicU128);
+
+impl ClaimWord {
+    const_fn! {
+        pub(crate) fn new() -> Self {
+            Self(AtomicU128::new(0))
+        }
+    }
+
+    #[inline]
+    fn load(&self) -> Claim {
+        // The low half of a claim is never zero, and half a word is cheaper to read.
+        Claim(if low_half(&self.0) == 0 { 0 } else { self.0.load(Ordering::Relaxed) })
+    }
+
+    /// The same, but it clears away a head start that is over, so that later calls find a zero.
+    fn load_at(&self, now: u64) -> Claim {
+        let claim = self.load();
+        if claim.is_crowded() && claim.permits() == 0 && !claim.stands_at(now) {
+            self.replace(claim, Claim(0));
+        }
+        claim
+    }
+
+    fn replace(&self, old: Claim, new: Claim) -> bool {
+        self.0.compare_exchange(old.0, new.0, Ordering::Relaxed, Ordering::Relaxed).is_ok()
+    }
+}
+
+impl Default for ClaimWord {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The words that many keys of a table share. They fill one cache line.
+#[cfg(feature = "alloc")]
+pub(crate) type ClaimSet = [ClaimWord; 4];
+
+/// The words in which the claim on one limit, or on one key, can be.
+#[derive(Clone, Copy)]
+pub(crate) struct Claims<'a> {
+    words: &'a [ClaimWord],
+    tag: u64,
+}
+
+/// The claim of a waiter that goes first.
+#[derive(Clone, Copy)]
+pub(crate) struct Rival {
+    pub(crate) permits: u64,
+    /// Counted from the stamp of the call.
+    pub(crate) lapses_after: Duration,
+    /// How much longer it has waited. It is zero if it did not clearly come first.
+    pub(crate) lead: Duration,
+    /// For a newcomer, how much longer it must leave all permits to those who wait already.
+    pub(crate) head_start: Option<Duration>,
+}
+
+impl<'a> Claims<'a> {
+    #[inline(always)]
+    pub(crate) fn of_limit(word: &'a ClaimWord) -> Self {
+        Self { words: core::slice::from_ref(word), tag: 0 }
+    }
+
+    /// For the key whose well-spread `hash` this is.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(crate) fn of_key(sets: &'a [ClaimSet], hash: u64) -> Self {
+        let set = ((hash >> 32) * sets.len() as u64) >> 32;
+        Self { words: &sets[set as usize], tag: hash % (1 << (CROWDED_SHIFT - TAG_SHIFT)) }
+    }
+
+    /// The claim whose permits `call` must leave, if there is one.
+    #[inline]
+    pub(crate) fn ahead_of(self, call: Call, standing: Standing) -> Option<Rival> {
+        if self.words.iter().all(|word| word.load().0 == 0) {
+            return None;
+        }
+        self.find_rival(call, standing)
+    }
+
+    #[inline(never)]
+    fn find_rival(self, call: Call, standing: Standing) -> Option<Rival> {
+        let (own, now) = (Claim::new(call, standing, self.tag), standing.now(call));
+        let claims = self.words.iter().map(|word| word.load_at(now));
+        let first = claims.filter(|it| it.tag() == self.tag && it.stands_at(now)).min()?;
+        let is_own = standing.token.is_some() && first.has_the_owner_of(own);
+        // Times are rounded, so a difference of one unit proves nothing.
+        let lead = own.since().saturating_sub(first.since() + 1) << SINCE_UNIT;
+        let is_earned = first.is_crowded() && (first.permits() == 0 || lead >= LONG_WAIT);
+        let head_start = HEAD_START.checked_sub(standing.waited).filter(|&it| it > 0 && is_earned);
+        let binds = first.permits() > 0 || head_start.is_some();
+        (binds && !is_own && first.rank() <= own.rank()).then(|| Rival {
+            permits: first.permits(),
+            lapses_after: Duration::from_nanos(first.time_left(now) + standing.behind),
+            lead: Duration::from_nanos(lead),
+            head_start: head_start.map(|left| Duration::from_nanos(left + standing.behind)),
+        })
+    }
+
+    /// Whether the caller has a claim here.
+    pub(crate) fn is_held_by(self, call: Call, standing: Standing) -> bool {
+        let own = Claim::new(call, standing, self.tag);
+        self.words.iter().any(|word| word.load().has_the_owner_of(own))
+    }
+
+    /// Places or renews the caller's claim, unless the room for it is held by waiters that go first.
+    pub(crate) fn place(self, call: Call, standing: Standing) {
+        let (own, now) = (Claim::new(call, standing, self.tag), standing.now(call));
+        // The word to write is the caller's own, or else its key's, or else a free one, or else that
+        // of the waiter which came last.
+        let preference = |&(_, claim): &(&ClaimWord, Claim)| {
+            let stands = claim.stands_at(now);
+            (claim.has_the_owner_of(own), stands && claim.tag() == self.tag, !stands, claim)
+        };
+        // Each failure means that another waiter has made progress. The next look tries again.
+        for _ in 0..4 {
+            let words = self.words.iter().map(|word| (word, word.load()));
+            let Some((word, old)) = words.max_by_key(preference) else { return };
+            let (is_own, stands) = (old.has_the_owner_of(own), old.stands_at(now));
+            let is_crowded =
+                if is_own { old.is_crowded() } else { stands && old.tag() == self.tag };
+            let first = if stands && !is_own && old.rank() <= own.rank() { old } else { own };
+            let new = first.crowded_if(is_crowded);
+            if new == old || word.replace(old, new) {
+                return;
+            }
+        }
+    }
+
+    /// Removes the caller's claim. One that has taken its place stays.
+    pub(crate) fn withdraw(self, call: Call, standing: Standing) {
+        let own = Claim::new(call, standing, self.tag);
+        for word in self.words {
+            // A swap fails if another waiter has just marked the claim as crowded, or replaced it.
+            for _ in 0..2 {
+                let claim = word.load();
+                let is_earned = claim.is_crowded() && standing.waited >= LONG_WAIT;
+                let rest = if is_earned { claim.head_start(standing.now(call)) } else { Claim(0) };
+                if !claim.has_the_owner_of(own) || word.replace(claim, rest) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Claim(u128);
+
+impl Claim {
+    /// The claim that `call` would place. A caller that has yet to wait ranks behind its equals.
+    fn new(call: Call, standing: Standing, tag: u64) -> Self {
+        let now = standing.now(call);
+        let lapses = now.saturating_add(LEASE.as_nanos() as u64) >> LAPSE_UNIT;
+        let since = now.saturating_sub(standing.waited) >> SINCE_UNIT;
+        let token = standing.token.map_or(u16::MAX, u16::from);
+        let permits = call.n.clamp(1, 1 << 62);
+        // Five bits are kept, and rounding up may carry into a sixth.
+        let shift = bit_length(permits).saturating_sub(5);
+        Self(
+            field(bit_length(call.keep).min(63), KEEP_SHIFT, u128::BITS)
+                | field(since, SINCE_SHIFT, KEEP_SHIFT)
+                | field(token.into(), TOKEN_SHIFT, SINCE_SHIFT)
+                | field(lapses, LAPSE_SHIFT, TOKEN_SHIFT)
+                | field(tag, TAG_SHIFT, CROWDED_SHIFT)
+                | field(shift << 6 | permits.div_ceil(1 << shift), 0, TAG_SHIFT),
+        )
+    }
+
+    /// What this claim leaves behind at `now`. It has no owner, and ranks just ahead of newcomers.
+    fn head_start(self, now: u64) -> Self {
+        let lapses = (now.saturating_add(HEAD_START) >> LAPSE_UNIT) + 1;
+        let rest = self.0 >> KEEP_SHIFT << KEEP_SHIFT
+            | field(now >> SINCE_UNIT, SINCE_SHIFT, KEEP_SHIFT)
+            | field(lapses, LAPSE_SHIFT, TOKEN_SHIFT)
+            | field(self.tag(), TAG_SHIFT, CROWDED_SHIFT);
+        Self(rest).crowded_if(true)
+    }
+
+    fn crowded_if(self, is_crowded: bool) -> Self {
+        Self(self.0 | u128::from(is_crowded) << CROWDED_SHIFT)
+    }
+
+    fn is_crowded(self) -> bool {
+        self.field(CROWDED_SHIFT, LAPSE_SHIFT) == 1
+    }
+
+    fn field(self, from: u32, to: u32) -> u64 {
+        (self.0 >> from) as u64 % (1 << (to - from))
+    }
+
+    fn rank(self) -> u128 {
+        self.0 >> TOKEN_SHIFT
+    }
+
+    fn since(self) -> u64 {
+        self.field(SINCE_SHIFT, KEEP_SHIFT)
+    }
+
+    fn tag(self) -> u64 {
+        self.field(TAG_SHIFT, CROWDED_SHIFT)
+    }
+
+    fn permits(self) -> u64 {
+        self.field(0, 6).saturating_mul(1 << self.field(6, TAG_SHIFT))
+    }
+
+    /// The start of the wait is left out, since each member of a group works it out by its own clock.
+    fn has_the_owner_of(self, other: Self) -> bool {
+        let owner = |claim: Self| (claim.field(TOKEN_SHIFT, SINCE_SHIFT), claim.tag());
+        owner(self) == owner(other)
+    }
+
+    /// The nanoseconds until it lapses. Once it has, this wraps round to many hours.
+    fn time_left(self, now: u64) -> u64 {
+        let lapses = self.field(LAPSE_SHIFT, TOKEN_SHIFT) << LAPSE_UNIT;
+        lapses.wrapping_sub(now) % (1 << (TOKEN_SHIFT - LAPSE_SHIFT + LAPSE_UNIT))
+    }
+
+    /// A claim may have been renewed a little after the caller read its clock. One that lapses much
+    /// later than that is from another time, and counts for nothing.
+    fn stands_at(self, now: u64) -> bool {
+        self.0 != 0 && (1..=LEASE.as_nanos() as u64 + 10_000_000).contains(&self.time_left(now))
+    }
+}
+
+/// The low bits of `value`, moved to the bits from `from` up to `to`.
+fn field(value: u64, from: u32, to: u32) -> u128 {
+    u128::from(value % (1 << (to - from))) << from
+}
+
+fn bit_length(value: u64) -> u64 {
+    (u64::BITS - value.leading_zeros()).into()
+}

@@ -1,0 +1,94 @@
+//! The part of the front that only waiters reach: leaving permits for a claim, and placing one.
+
+use core::time::Duration;
+
+use super::claim::Rival;
+use super::{Front, Home, Now};
+use crate::denied::{Denied, Reason};
+use crate::limit::{Call, Receipt, Standing};
+use crate::rule::Ask;
+use crate::time::Clock;
+
+/// How soon a waiter looks again if the permits are there, but are claimed by one who is late.
+const SOON: Duration = Duration::from_micros(100);
+/// Waits that differ by less than this count as equally long.
+const ABOUT_EQUAL: Duration = Duration::from_millis(1);
+
+impl<H: Home, C: Clock> Front<'_, H, C> {
+    /// A waiter's take, for at least one permit, from a limit that is not held.
+    #[inline]
+    pub(super) fn take_in_turn(self, call: Call, standing: Standing) -> Result<Receipt, Denied> {
+        let (home, now) = (self.home, self.time_of(call.moment));
+        match home.claims().ahead_of(call, standing) {
+            None if standing.may_book => {
+                home.book(Ask::prepaid(call.n, Duration::from_nanos(standing.time_left)), now)
+            }
+            None => home.take_late(call.n, call.keep, standing.late, now),
+            Some(rival) => self.behind(rival, call, |keep| home.take(call.n, keep, now)),
+        }
+    }
+
+    /// What [`take_in_turn`](Self::take_in_turn) would answer to a waiter that books nothing.
+    #[inline]
+    pub(super) fn check_in_turn(self, call: Call, standing: Standing) -> Result<(), Denied> {
+        let check = |keep| self.home.check(call.n.saturating_add(keep), self.time_of(call.moment));
+        match self.home.claims().ahead_of(call, standing) {
+            None => check(call.keep),
+            Some(rival) => self.behind(rival, call, check),
+        }
+    }
+
+    /// Makes `attempt` with the permits to keep, which include those of `rival`.
+    ///
+    /// A refusal tells the soonest that the caller could go, since the rival may give up or die.
+    #[inline(never)]
+    fn behind<T>(
+        self,
+        rival: Rival,
+        call: Call,
+        attempt: impl FnOnce(u64) -> Result<T, Denied>,
+    ) -> Result<T, Denied> {
+        let (home, now) = (self.home, Now::given(call.time()));
+        let keep = call.keep.saturating_add(rival.permits);
+        let both_fit_after = match rival.head_start {
+            Some(head_start) => match home.check(call.n.saturating_add(keep), now) {
+                Ok(()) => Some(head_start),
+                Err(denied) => denied.retry_after(),
+            },
+            None if H::GRANTS_ON_CREDIT => None,
+            None => match attempt(keep) {
+                Ok(granted) => return Ok(granted),
+                Err(denied) => denied.retry_after(),
+            },
+        };
+        // If the two never fit together, nothing changes until the rival has had its permits.
+        let wait = both_fit_after.unwrap_or_else(|| match home.check(rival.permits.max(1), now) {
+            Ok(()) => SOON,
+            Err(denied) => denied.retry_after().unwrap_or(home.usage(now).reset_after().max(SOON)),
+        });
+        let claimed = Denied::new(Reason::Exhausted, Some(wait.min(rival.lapses_after)));
+        Err(home.check(call.need(), now).err().map_or(claimed, |own| own.or_longer(claimed)))
+    }
+
+    /// See `Limit::plumb_claim`.
+    pub(super) fn claim(self, call: Call, wait: Option<Duration>) -> Option<Duration> {
+        let (claims, standing) = (self.home.claims(), call.standing?);
+        let Some(wait) = wait.filter(|_| call.n > 0) else {
+            claims.withdraw(call, standing);
+            return None;
+        };
+        // In a group, a claim on a member that has its permits would keep them from others while
+        // the waiter waits for a slower member. So it claims only the member that holds it up. It
+        // keeps a claim that it has, or two busy members would never be ready together, but not
+        // for longer than it has waited already.
+        let own = self.check_in_turn(call, standing).err().and_then(|denied| denied.retry_after());
+        let holds_it_up = own.is_some_and(|own| own + ABOUT_EQUAL >= wait);
+        let is_nearly_over = wait <= Duration::from_nanos(standing.waited) + ABOUT_EQUAL;
+        if holds_it_up || (is_nearly_over && claims.is_held_by(call, standing)) {
+            claims.place(call, standing);
+        } else {
+            claims.withdraw(call, standing);
+        }
+        claims.ahead_of(call, standing).filter(|_| own.is_some()).map(|rival| rival.lead)
+    }
+}
