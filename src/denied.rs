@@ -1,4 +1,5 @@
 use core::fmt;
+use core::num::NonZeroU64;
 use core::time::Duration;
 
 use crate::time::{Timestamp, saturating_nanos};
@@ -7,8 +8,9 @@ use crate::time::{Timestamp, saturating_nanos};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Denied {
     wait_nanos: u64,
-    member: u32,
-    reason: Reason,
+    /// The member in the upper half, and one more than the reason's position in the lower. With two
+    /// words that have no padding, a verdict is passed in registers.
+    cause: NonZeroU64,
 }
 
 /// Why a request was [`Denied`].
@@ -37,6 +39,23 @@ pub enum Reason {
     Banned,
 }
 
+/// In the order in which they are declared.
+const REASONS: [Reason; 10] = {
+    use Reason::*;
+    [
+        Exhausted,
+        TooLarge,
+        Crowded,
+        Paused,
+        OutOfRange,
+        TooManyWaiters,
+        Unavailable,
+        Closed,
+        UnknownTier,
+        Banned,
+    ]
+};
+
 const NO_KNOWN_TIME: u64 = u64::MAX;
 const NO_MEMBER: u32 = u32::MAX;
 
@@ -53,7 +72,20 @@ impl Denied {
             Some(wait) => saturating_nanos(wait),
             None => NO_KNOWN_TIME,
         };
-        Self { wait_nanos, member: NO_MEMBER, reason }
+        Self::of(wait_nanos, NO_MEMBER, reason)
+    }
+
+    #[inline]
+    const fn of(wait_nanos: u64, member: u32, reason: Reason) -> Self {
+        Self {
+            wait_nanos,
+            cause: NonZeroU64::MIN.saturating_add((member as u64) << 32 | reason as u64),
+        }
+    }
+
+    #[inline]
+    const fn position(&self) -> u32 {
+        (self.cause.get() >> 32) as u32
     }
 
     /// A refusal that ends at `due`. Past the horizon it never does.
@@ -64,7 +96,7 @@ impl Denied {
         } else {
             NO_KNOWN_TIME
         };
-        Self { wait_nanos, member: NO_MEMBER, reason }
+        Self::of(wait_nanos, NO_MEMBER, reason)
     }
 
     /// How long after the call's timestamp the permits will be there, if nobody else takes them.
@@ -81,7 +113,7 @@ impl Denied {
     /// Why the request was refused.
     #[inline]
     pub const fn reason(&self) -> Reason {
-        self.reason
+        REASONS[self.cause.get() as u32 as usize - 1]
     }
 
     /// Among several limits, the position (from 0) of the one that refused for longest.
@@ -89,7 +121,7 @@ impl Denied {
     /// For nested groups it is the position in the outermost.
     #[inline]
     pub const fn member(&self) -> Option<usize> {
-        match self.member {
+        match self.position() {
             NO_MEMBER => None,
             member => Some(member as usize),
         }
@@ -97,13 +129,15 @@ impl Denied {
 
     #[inline]
     pub(crate) fn by_member(self, position: usize) -> Self {
-        Self { member: u32::try_from(position).unwrap_or(NO_MEMBER), ..self }
+        let member = u64::from(u32::try_from(position).unwrap_or(NO_MEMBER));
+        let reason = u64::from(self.cause.get() as u32);
+        Self { cause: NonZeroU64::new(member << 32 | reason).unwrap_or(self.cause), ..self }
     }
 
     /// The refusal of a call stamped `stamp`, with its time counted from the later `now`.
     pub(crate) fn counted_from(self, now: Timestamp, stamp: Timestamp) -> Self {
         let wait = self.retry_after().map(|wait| (stamp + wait).saturating_duration_since(now));
-        Self { member: self.member, ..Self::new(self.reason, wait) }
+        Self { cause: self.cause, ..Self::new(Reason::Exhausted, wait) }
     }
 
     /// How long a waiter with `time_left` sleeps before it asks again. `None` if it must give up.
@@ -111,18 +145,18 @@ impl Denied {
     pub(crate) fn retry_within(&self, time_left: Duration) -> Option<Duration> {
         // With no time left it gives up even on a wait of zero, which a limit could repeat for ever.
         let wait = self.retry_after().filter(|_| !time_left.is_zero())?;
-        (wait <= time_left || self.reason == Reason::Closed).then(|| wait.min(time_left))
+        (wait <= time_left || self.reason() == Reason::Closed).then(|| wait.min(time_left))
     }
 
     /// Whether somebody could end this refusal at any moment, by opening a gate or ending a pause.
     #[cfg(feature = "std")]
     pub(crate) fn can_end_early(&self) -> bool {
-        matches!(self.reason, Reason::Closed | Reason::Paused)
+        matches!(self.reason(), Reason::Closed | Reason::Paused)
     }
 
     /// The same refusal, for another reason.
     pub(crate) fn because(self, reason: Reason) -> Self {
-        Self { reason, ..self }
+        Self::of(self.wait_nanos, self.position(), reason)
     }
 
     /// Whichever refusal lasts longer; on a tie, `self`.
@@ -135,7 +169,7 @@ impl Denied {
 impl fmt::Debug for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Denied")
-            .field("reason", &self.reason)
+            .field("reason", &self.reason())
             .field("retry_after", &self.retry_after())
             .field("member", &self.member())
             .finish()
@@ -144,7 +178,7 @@ impl fmt::Debug for Denied {
 
 impl fmt::Display for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.reason {
+        f.write_str(match self.reason() {
             Reason::Exhausted => "the limit is used up",
             Reason::TooLarge => "the request is larger than the limit can ever grant",
             Reason::Crowded => "the table has no room for a new key",

@@ -10,7 +10,7 @@ use super::options::Options;
 use super::table_layout::{AnyTable, TableLayout};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Moment};
-use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, decide_in_runs, tiered_calls};
+use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, decide_in_runs, take_from, tiered_calls};
 use crate::limiter::{Front, Tiered, twins};
 use crate::rule::Quota;
 use crate::time::{Clock, Timestamp};

@@ -42,14 +42,19 @@ impl<'a, H: Home, C: Clock> Front<'a, H, C> {
     }
 
     /// The answer to a call that needs `need` permits while `hold` is in force.
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     fn held(self, hold: Hold, need: u64, now: Timestamp) -> Result<(), Denied> {
-        match need {
-            0 if hold.reason != Reason::Banned => self.home.check_zero(),
-            0 => Err(hold.refusal(Ok(()), now)),
-            _ => Err(hold.refusal(self.home.check(need, Now::given(now)), now)),
+        // It gets a copy of the home, so that calls which are not held keep theirs in registers.
+        #[cold]
+        #[inline(never)]
+        fn answer(home: impl Home, hold: Hold, need: u64, now: Timestamp) -> Result<(), Denied> {
+            match need {
+                0 if hold.reason != Reason::Banned => home.check_zero(),
+                0 => Err(hold.refusal(Ok(()), now)),
+                _ => Err(hold.refusal(home.check(need, Now::given(now)), now)),
+            }
         }
+        answer(self.home, hold, need, now)
     }
 
     fn correct(self, n: u64, correction: fn(u64) -> Correction, moment: impl Into<Moment>) {

@@ -18,6 +18,23 @@ pub(crate) struct Gcra {
     depth: u64,
 }
 
+/// A request at a certain time, in ticks.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand {
+    tick: u64,
+    /// How far ahead of `tick` a state may be, and still have the permits.
+    slack: u64,
+    cost: u64,
+}
+
+impl Demand {
+    /// The state after a grant, if `state` has the permits.
+    #[inline(always)]
+    pub(crate) fn grant(self, state: u64) -> Option<u64> {
+        (state <= self.tick + self.slack).then(|| state.max(self.tick) + self.cost)
+    }
+}
+
 /// A request that is willing to wait.
 #[derive(Clone, Copy)]
 pub(crate) struct Ask {
@@ -130,14 +147,19 @@ impl Gcra {
         keep: u64,
         now: Timestamp,
     ) -> Result<u64, Denied> {
+        let demand = self.demand(n, keep, now)?;
+        demand.grant(state).ok_or_else(|| {
+            Denied::until(Reason::Exhausted, self.ticks.time_of(state - demand.slack), now)
+        })
+    }
+
+    /// The part of [`take`](Gcra::take) that does not depend on the state.
+    #[inline]
+    pub(crate) fn demand(&self, n: u64, keep: u64, now: Timestamp) -> Result<Demand, Denied> {
         let need = n.saturating_add(keep);
         check_request(need, self.burst, now)?;
-        let tick = self.ticks.at(now);
-        let slack = self.depth - self.ticks.cost(need);
-        if state > tick + slack {
-            return Err(Denied::until(Reason::Exhausted, self.ticks.time_of(state - slack), now));
-        }
-        Ok(state.max(tick) + self.ticks.cost(n))
+        let (tick, cost) = (self.ticks.at(now), self.ticks.cost(n));
+        Ok(Demand { tick, slack: self.depth - self.ticks.cost(need), cost })
     }
 
     #[inline]

@@ -19,6 +19,8 @@ use core::time::Duration;
 pub use any::{Rule, RuleKind};
 pub(crate) use aside::Aside;
 pub(crate) use fixed::Tally;
+#[cfg(feature = "alloc")]
+pub(crate) use gcra::Demand;
 pub(crate) use gcra::{Ask, Gcra};
 #[cfg(feature = "alloc")]
 pub(crate) use packed::PackedWindow;

@@ -55,7 +55,7 @@ fn half<const BYTE: usize>(word: &AtomicU128) -> u64 {
 }
 
 /// A compare-and-swap that is Release if it succeeds, and Relaxed if not.
-#[inline]
+#[inline(always)]
 pub(crate) fn replace_wide(word: &AtomicU128, before: u128, after: u128) -> bool {
     #[cfg(all(target_arch = "x86_64", target_pointer_width = "64", not(any(miri, penstock_loom))))]
     {

@@ -132,10 +132,11 @@ impl<T: Fn() -> Terms + Copy> Fixed<'_, T> {
     #[inline(always)]
     fn next_edge(self, boundary: Timestamp, period: u64, time: u64) -> u64 {
         let periods = self.periods.load(Ordering::Relaxed) as i64;
-        let edge =
-            i128::from(boundary.as_nanos()) + i128::from(periods) * i128::from(period as i64);
-        let is_next = (1..=i128::from(period)).contains(&(edge - i128::from(time)));
-        if is_next { edge as u64 } else { divide(self.periods, boundary, period, time) }
+        let edge = periods
+            .checked_mul(period as i64)
+            .and_then(|span| boundary.as_nanos().checked_add_signed(span));
+        let next = edge.filter(|edge| edge.wrapping_sub(time).wrapping_sub(1) < period);
+        next.unwrap_or_else(|| divide(self.periods, boundary, period, time))
     }
 
     /// Whether `time` is from before the window `open` began.

@@ -7,7 +7,7 @@ use core::time::Duration;
 use super::batch::decide_in_runs;
 use super::common::keyed_calls;
 use super::hasher::{KeyHasher, hash_key};
-use super::home::{KeyHome, KeyRule, KeyTable};
+use super::home::{KeyHome, KeyRule, KeyTable, take_from};
 use super::table::{Eviction, Shape};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;

@@ -153,7 +153,8 @@ macro_rules! keyed_calls {
                 /// If they are not all there, or the table has no room for a new key.
                 pub fn try_acquire / try_acquire_at[Q: Hash + ?Sized](&self, key: &Q, n: u64; now)
                 -> Result<(), Denied>, where [K: Borrow<Q>] {
-                    self.front(key).take_prefetching(n, now)
+                    let hash = hash_key(&self.hasher, key);
+                    take_from(move || self.table.key(hash, &self.rule, &self.clock), n, |key| key.prefetching(now))
                 }
             }
 
@@ -177,7 +178,7 @@ macro_rules! keyed_calls {
                 ) -> usize, where [K: Borrow<Q>] {
                     let hashes = keys.into_iter().map(|key| hash_key(&self.hasher, key));
                     let (key, now) = (|hash| self.table.key(hash, &self.rule, &self.clock), now());
-                    decide_in_runs(hashes, verdicts, |hash| _ = key(hash).prefetched(), |hash| key(hash).grants(n, now))
+                    decide_in_runs(hashes, verdicts, |hash| _ = key(hash).prefetched(), |hash| take_from(move || key(hash), n, |_| now).is_ok())
                 }
             }
 
@@ -198,7 +199,7 @@ macro_rules! keyed_calls {
                     let costs = costs.into_iter().map(|(key, n)| (hash_key(&self.hasher, key), n));
                     let (key, now) = (|hash| self.table.key(hash, &self.rule, &self.clock), now());
                     let fetch = |(hash, _)| _ = key(hash).prefetched();
-                    decide_in_runs(costs, verdicts, fetch, |(hash, n)| key(hash).grants(n, now))
+                    decide_in_runs(costs, verdicts, fetch, |(hash, n)| take_from(move || key(hash), n, |_| now).is_ok())
                 }
             }
 

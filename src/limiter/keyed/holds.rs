@@ -92,6 +92,7 @@ impl HoldTable {
     /// The key's weightiest hold at `now`, lasting until the last of them ends.
     #[inline(never)]
     pub(super) fn look_up(&self, identity: u64, tag: u64, now: Timestamp) -> Option<Hold> {
+        self.may_hold(identity, now).then_some(())?;
         [
             (Kind::Ban, Reason::Banned),
             (Kind::Pause, Reason::Paused),

@@ -8,7 +8,7 @@ use super::table::{
 };
 use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
-use crate::limit::{Call, Limit, Moment, Receipt};
+use crate::limit::{Limit, Moment, Receipt};
 use crate::limiter::reservation::Undo;
 use crate::limiter::token_bucket::WordBucket;
 use crate::limiter::{Front, Hold, Holds, Home, Now};
@@ -141,20 +141,11 @@ impl<R: KeyRule, C: Clock> Front<'_, KeyHome<'_, R>, C> {
         self
     }
 
-    /// Takes `n` permits. The clock is read while the key's slots are being fetched.
+    /// Reads the time while the key's slots are being fetched.
     #[inline(always)]
-    pub(crate) fn take_prefetching(
-        self,
-        n: u64,
-        now: impl FnOnce() -> Moment,
-    ) -> Result<(), Denied> {
-        self.prefetched().plumb_take(Call::new(n, now())).map(drop)
-    }
-
-    /// Takes `n` permits, for a caller that needs no reason for a refusal.
-    #[inline(always)]
-    pub(crate) fn grants(self, n: u64, now: Moment) -> bool {
-        self.plumb_take(Call::new(n, now)).is_ok()
+    pub(crate) fn prefetching(self, now: impl FnOnce() -> Moment) -> Moment {
+        self.prefetched();
+        now()
     }
 
     /// If `may_evict`, a full table makes room for this key as an evicting one does. A table with an
@@ -165,6 +156,45 @@ impl<R: KeyRule, C: Clock> Front<'_, KeyHome<'_, R>, C> {
         self.home.visit =
             self.home.visit.evicting_if(may_evict && self.home.keys.overflow.is_none());
         self
+    }
+}
+
+/// Takes `n` permits from the key that `key` gives, as its `try_acquire` would.
+///
+/// This is the front's work for the common call, in which a key that is not held has an entry. All
+/// else is out of line and starts from `key` again, so the common call keeps little in registers.
+/// `now` may fetch the key's slots before it reads the clock.
+#[inline(always)]
+pub(crate) fn take_from<'a, R: KeyRule, C: Clock + 'a>(
+    key: impl Fn() -> Front<'a, KeyHome<'a, R>, C>,
+    n: u64,
+    now: impl FnOnce(Front<'a, KeyHome<'a, R>, C>) -> Moment,
+) -> Result<(), Denied> {
+    #[inline(never)]
+    fn the_rest<'a, R: KeyRule, C: Clock + 'a>(
+        key: impl Fn() -> Front<'a, KeyHome<'a, R>, C>,
+        hint: Hint,
+        n: u64,
+        (time, is_current): (Timestamp, bool),
+    ) -> Result<(), Denied> {
+        let Front { home, clock } = key();
+        let now = Now::new(time, is_current.then_some(clock));
+        match hint {
+            Hint::None if n == 0 || home.at(time).is_some() => key().try_acquire_at(n, time),
+            Hint::None => home.take(n, 0, now).map(drop),
+            Hint::Absent => home.take_slowly(hint, n, 0, now).map(drop),
+        }
+    }
+    let front = key();
+    let (home, moment) = (front.home, now(front));
+    let time = moment.time();
+    let tried = match n == 0 || home.may_be_held(time) {
+        true => Err(Hint::None),
+        false => home.try_take(n, 0, time),
+    };
+    match tried {
+        Ok(outcome) => outcome.map(drop),
+        Err(hint) => the_rest(key, hint, n, (time, moment.is_current())),
     }
 }
 
@@ -192,6 +222,12 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
         } else {
             self.hash.bits()
         }
+    }
+
+    #[inline(always)]
+    fn may_be_held(self, now: Timestamp) -> bool {
+        let KeyTable { holds, is_from_version_1, .. } = self.keys;
+        holds.any_at(now) && (*is_from_version_1 || holds.may_hold(self.hash.bits(), now))
     }
 
     #[inline(always)]
@@ -229,6 +265,14 @@ impl<'a, R: KeyRule> KeyHome<'a, R> {
         )
     }
 
+    #[inline(always)]
+    fn try_take(self, n: u64, keep: u64, now: Timestamp) -> Result<Outcome, Hint> {
+        self.visit.try_update(
+            #[inline(always)]
+            |state| self.rule().take_quickly(state, n, keep, now),
+        )
+    }
+
     #[inline(never)]
     fn take_slowly(self, hint: Hint, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
         match self.update(
@@ -260,10 +304,7 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
 
     #[inline(always)]
     fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied> {
-        match self.visit.try_update(
-            #[inline(always)]
-            |state| self.rule().take_quickly(state, n, keep, now.time()),
-        ) {
+        match self.try_take(n, keep, now.time()) {
             Ok(outcome) => outcome.map(|change| self.receipt(change)),
             Err(hint) => self.take_slowly(hint, n, keep, now),
         }
@@ -346,14 +387,8 @@ impl<R: KeyRule> Home for KeyHome<'_, R> {
 impl<R: KeyRule> Holds for KeyHome<'_, R> {
     #[inline(always)]
     fn at(self, now: Timestamp) -> Option<Hold> {
-        let holds = &self.keys.holds;
-        if !holds.any_at(now) {
-            return None;
-        }
-        let identity = self.identity();
-        holds
-            .may_hold(identity, now)
-            .then(|| holds.look_up(identity, self.rule().shape().tag, now))?
+        self.may_be_held(now)
+            .then(|| self.keys.holds.look_up(self.identity(), self.rule().shape().tag, now))?
     }
 
     fn pause_until(self, until: Timestamp, clock: &impl Clock) {

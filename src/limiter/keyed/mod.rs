@@ -23,7 +23,7 @@ pub use window::KeyedWindow;
 pub(crate) use {
     batch::decide_in_runs,
     holds::HoldTable,
-    home::{KeyHome, KeyRule, KeyTable},
+    home::{KeyHome, KeyRule, KeyTable, take_from},
     table::{KeyHash, LinePair, Table, TableHeader, check_capacity},
     tiered::{Tier, check_tiers, debts_capacity, tiered_calls},
 };

@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 use super::batch::decide_in_runs;
 use super::common::keyed_calls;
 use super::hasher::{KeyHasher, hash_key};
-use super::home::{KeyHome, KeyRule, KeyTable};
+use super::home::{KeyHome, KeyRule, KeyTable, take_from};
 use super::table::{Eviction, MAX_STATE_BITS, Shape};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;

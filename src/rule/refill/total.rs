@@ -136,7 +136,7 @@ impl Refill {
         self.time_of_digits(digits)
     }
 
-    #[inline]
+    #[inline(always)]
     fn time_of_digits(&self, digits: u128) -> Timestamp {
         let missing = (digits << GUARD_BITS).saturating_sub(self.base);
         if missing > u128::from(self.rate) * ROOM.as_nanos() {

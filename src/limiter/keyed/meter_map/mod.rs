@@ -11,11 +11,11 @@ use places::Places;
 
 use super::batch::RUN;
 use super::hasher::KeyHasher;
-use super::table::{GRACE, check_capacity, spread};
+use super::table::{GRACE, check_capacity};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 use crate::limiter::MeterState;
-use crate::rule::{Gcra, Quota, Usage};
+use crate::rule::{Demand, Gcra, Quota, Usage};
 use crate::time::{Clock, SystemClock, Timestamp};
 
 /// A table of fewer bytes stays in the nearest caches, and fetching ahead would only slow it down.
@@ -183,7 +183,7 @@ impl<K, C: Clock, S: BuildHasher> MeterMap<K, C, S> {
     where
         K: Borrow<Q>,
     {
-        self.table.take(self.table.rule, self.hash(key), key, n, now)
+        self.table.take(hash_key(&self.hasher, key), key, n, now)
     }
 
     /// Asks for `n` permits for each key in turn, with one clock read. See
@@ -258,12 +258,10 @@ impl<K, C: Clock, S: BuildHasher> MeterMap<K, C, S> {
         K: Borrow<Q>,
     {
         let Table { places, rule, floor, .. } = &self.table;
-        rule.usage(places.find(self.hash(key), key).map_or(*floor, |at| places.all[at].state), now)
-    }
-
-    #[inline(always)]
-    fn hash(&self, key: &(impl Hash + ?Sized)) -> u64 {
-        spread(self.hasher.hash_one(key))
+        rule.usage(
+            places.find(hash_key(&self.hasher, key), key).map_or(*floor, |at| places.all[at].state),
+            now,
+        )
     }
 
     #[inline(always)]
@@ -278,26 +276,36 @@ impl<K, C: Clock, S: BuildHasher> MeterMap<K, C, S> {
         K: Borrow<Q>,
     {
         // A copy, so that the compiler converts the time once and not for each key.
-        let (rule, mut decided) = (self.table.rule, 0);
-        if size_of_val(&*self.table.places.all) < WORTH_FETCHING {
-            for (verdict, (key, n)) in verdicts.iter_mut().zip(items) {
-                *verdict = self.table.take(rule, self.hash(key), key, cost(n), now).is_ok();
-                decided += 1;
+        let (Self { table, hasher, .. }, mut decided) = (&mut *self, 0);
+        let rule = table.rule;
+        let demand = |n| rule.demand(cost(n), 0, now).ok().filter(|_| cost(n) > 0);
+        if size_of_val(&*table.places.all) < WORTH_FETCHING {
+            let mut calls = verdicts.iter_mut().zip(items).inspect(|_| decided += 1);
+            // The search calls nothing, so all that it needs stays in registers.
+            while let Some((verdict, (key, n))) = calls.find_map(|(verdict, (key, n))| {
+                match table.take_at_hand(hash_key(hasher, key), key, demand(n)) {
+                    Some(is_granted) => *verdict = is_granted,
+                    None => return Some((verdict, (key, n))),
+                }
+                None
+            }) {
+                *verdict = table.take_slowly(hash_key(hasher, key), key, cost(n), now).is_ok();
             }
         } else {
             // A key's tags must arrive before its place is known, so a run is fetched in two rounds.
             for run in verdicts.chunks_mut(RUN) {
                 let (mut fetched, mut hashes, mut count) = ([None; RUN], [0; RUN], 0);
                 for item in items.by_ref().take(run.len()) {
-                    (fetched[count], hashes[count]) = (Some(item), self.hash(item.0));
-                    self.table.places.prefetch_tags(hashes[count]);
+                    (fetched[count], hashes[count]) = (Some(item), hash_key(hasher, item.0));
+                    table.places.prefetch_tags(hashes[count]);
                     count += 1;
                 }
-                hashes[..count].iter().for_each(|&hash| self.table.places.prefetch_place(hash));
-                for ((verdict, hash), (key, n)) in
-                    run.iter_mut().zip(hashes).zip(fetched.into_iter().flatten())
+                hashes[..count].iter().for_each(|&hash| table.places.prefetch_place(hash));
+                for ((verdict, &hash), &(key, n)) in
+                    run.iter_mut().zip(&hashes).zip(fetched.iter().flatten())
                 {
-                    *verdict = self.table.take(rule, hash, key, cost(n), now).is_ok();
+                    *verdict = (table.take_at_hand(hash, key, demand(n)))
+                        .unwrap_or_else(|| table.take_slowly(hash, key, cost(n), now).is_ok());
                 }
                 decided += count;
                 if count < run.len() {
@@ -310,11 +318,16 @@ impl<K, C: Clock, S: BuildHasher> MeterMap<K, C, S> {
     }
 }
 
+/// The upper bits pick a group, so they are made to depend on all the others.
+#[inline(always)]
+fn hash_key(hasher: &impl BuildHasher, key: &(impl Hash + ?Sized)) -> u64 {
+    hasher.hash_one(key).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 impl<K> Table<K> {
     #[inline(always)]
     fn take<Q: KeyOf<K> + ?Sized>(
         &mut self,
-        rule: Gcra,
         hash: u64,
         key: &Q,
         n: u64,
@@ -323,13 +336,25 @@ impl<K> Table<K> {
     where
         K: Borrow<Q>,
     {
-        match self.places.likely(hash).and_then(|at| self.places.all.get_mut(at)) {
-            _ if n == 0 => Ok(()),
-            Some(place) if place.key.as_ref().is_some_and(|stored| stored.borrow() == key) => {
-                rule.take(place.state, n, 0, now).map(|state| place.state = state)
-            }
-            _ => self.take_slowly(hash, key, n, now),
+        match self.places.state_at_hand(hash, key).filter(|_| n > 0) {
+            Some(state) => self.rule.take(*state, n, 0, now).map(|after| *state = after),
+            None => self.take_slowly(hash, key, n, now),
         }
+    }
+
+    /// The verdict on a plain request from a key that is where it most likely is.
+    #[inline(always)]
+    fn take_at_hand<Q: KeyOf<K> + ?Sized>(
+        &mut self,
+        hash: u64,
+        key: &Q,
+        demand: Option<Demand>,
+    ) -> Option<bool>
+    where
+        K: Borrow<Q>,
+    {
+        let (demand, state) = (demand?, self.places.state_at_hand(hash, key)?);
+        Some(demand.grant(*state).map(|after| *state = after).is_some())
     }
 
     #[inline(never)]
@@ -344,6 +369,9 @@ impl<K> Table<K> {
         K: Borrow<Q>,
     {
         let Self { places, rule, .. } = self;
+        if n == 0 {
+            return Ok(());
+        }
         if let Some(at) = places.find(hash, key) {
             return rule
                 .take(places.all[at].state, n, 0, now)

@@ -52,11 +52,19 @@ impl<K> Places<K> {
         Ok(Self { tags: try_boxed_slice("capacity", groups, |_| 0)?, all: all.into_boxed_slice() })
     }
 
-    /// The first place in the key's home that has its tag. A key that is stored is nearly always there.
+    /// The key's state, if it is in the first place of its home that has its tag, as it nearly always is.
     #[inline(always)]
-    pub(super) fn likely(&self, hash: u64) -> Option<usize> {
-        let home = self.home(hash);
-        self.tagged(home, hash as u8).next()
+    pub(super) fn state_at_hand<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<&mut u64>
+    where
+        K: Borrow<Q>,
+    {
+        let place = self.all.get_mut(self.likely(hash)?)?;
+        (place.key.as_ref()?.borrow() == key).then_some(&mut place.state)
+    }
+
+    #[inline(always)]
+    fn likely(&self, hash: u64) -> Option<usize> {
+        self.tagged(self.home(hash), hash as u8).next()
     }
 
     pub(super) fn find<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<usize>

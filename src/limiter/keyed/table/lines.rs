@@ -120,10 +120,11 @@ impl<'a> Lines<'a> {
     /// A slot that seems to hold the key's entry. It is quickest for the home line.
     #[inline(always)]
     pub(super) fn look_up(self, Key { fingerprint, home }: Key<'a>) -> Option<&'a Slot> {
-        match matches(home, |high| fingerprint.has_entry(high)) {
-            0 => self.look_away(fingerprint, home),
-            found => home.get(found.trailing_zeros() as usize),
+        let mut found = None;
+        for slot in home {
+            found = select_unpredictable(fingerprint.has_entry(slot.high()), Some(slot), found);
         }
+        found.or_else(|| self.look_away(fingerprint, home))
     }
 
     /// The key comes in two parts, which fit in registers.

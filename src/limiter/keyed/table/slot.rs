@@ -174,7 +174,7 @@ impl Slot {
     }
 
     /// `false` if the slot no longer holds `before`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn replace(&self, before: u128, after: u128) -> bool {
         // Release: see `word`, and `Table::absent`.
         replace_wide(&self.0, before, after)

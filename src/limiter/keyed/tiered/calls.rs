@@ -27,7 +27,8 @@ macro_rules! tiered_calls {
             /// table has no room for a new key, or there is no such tier.
             pub fn try_acquire / try_acquire_at[$($q: Hash + ?Sized)?](&self, key: &$key, tier: usize, n: u64; now)
             -> Result<(), Denied>, where [$(K: Borrow<$q>)?] {
-                self.by_hash(self.hash(key), tier).take_prefetching(n, now)
+                let hash = self.hash(key);
+                take_from(move || self.by_hash(hash, tier), n, |key| key.prefetching(now))
             }
         }
 
@@ -39,7 +40,7 @@ macro_rules! tiered_calls {
             ) -> usize, where [$(K: Borrow<$q>)?] {
                 let (hashes, now) = (keys.into_iter().map(|key| self.hash(key)), now());
                 let fetch = |hash| _ = self.by_hash(hash, tier).prefetched();
-                decide_in_runs(hashes, verdicts, fetch, |hash| self.by_hash(hash, tier).grants(n, now))
+                decide_in_runs(hashes, verdicts, fetch, |hash| take_from(move || self.by_hash(hash, tier), n, |_| now).is_ok())
             }
         }
 
@@ -59,7 +60,7 @@ macro_rules! tiered_calls {
             ) -> usize, where [$(K: Borrow<$q>)?] {
                 let (calls, now) = (calls.into_iter().map(|(key, tier, n)| (self.hash(key), tier, n)), now());
                 let fetch = |(hash, tier, _)| _ = self.by_hash(hash, tier).prefetched();
-                decide_in_runs(calls, verdicts, fetch, |(hash, tier, n)| self.by_hash(hash, tier).grants(n, now))
+                decide_in_runs(calls, verdicts, fetch, |(hash, tier, n)| take_from(move || self.by_hash(hash, tier), n, |_| now).is_ok())
             }
         }
 

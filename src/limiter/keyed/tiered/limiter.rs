@@ -13,7 +13,7 @@ use crate::limit::{Control, Feedback, Moment};
 use crate::limiter::keyed::batch::decide_in_runs;
 use crate::limiter::keyed::common::table_calls;
 use crate::limiter::keyed::hasher::{KeyHasher, hash_key};
-use crate::limiter::keyed::home::{KeyHome, KeyRule, KeyTable};
+use crate::limiter::keyed::home::{KeyHome, KeyRule, KeyTable, take_from};
 use crate::limiter::keyed::table::KeyHash;
 use crate::limiter::{Front, twins};
 use crate::rule::Quota;

@@ -110,7 +110,7 @@ impl Tier {
     }
 
     /// The running total in force, unless a change is under way.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settled_refill(&self) -> Option<Refill> {
         let [step, refill @ ..] = self.setting.read_first::<HEAD>();
         (!announces(step)).then(|| Refill::from_words(refill))
