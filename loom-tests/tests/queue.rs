@@ -455,7 +455,9 @@ fn a_sender_suspended_for_laps_holds_up_no_run_and_leaves_no_wrong_tail() {
             let (sender, mut receiver) = ring_for_runs(1, 8);
             let busy = spawn(&sender, move |sender| {
                 let mut received = Vec::new();
-                for items in [&[1][..], &[2, 3], &[4, 5], &[6, 7], &[8, 9], &[10, 11], &[12, 13]] {
+                // The single items make the spans of the second lap start where none did in the first.
+                let first_lap: [&[u8]; 6] = [&[1], &[2, 3], &[4, 5], &[6, 7], &[8, 9], &[10, 11]];
+                for items in first_lap.into_iter().chain([&[12][..], &[13, 14]]) {
                     assert_eq!(offer_batch(sender, items), items);
                     while received.last() != items.last() {
                         received.push(receiver.try_recv().unwrap());
@@ -466,9 +468,9 @@ fn a_sender_suspended_for_laps_holds_up_no_run_and_leaves_no_wrong_tail() {
             assert_eq!(slow(&sender, &[101, 102]), [101, 102]);
             let (mut received, mut receiver) = join(busy);
             // The slow sender may have left a tail that is a lap old, with spans over it since.
-            assert_eq!(offer_batch(&sender, &[14, 15]), [14, 15]);
+            assert_eq!(offer_batch(&sender, &[15, 16]), [15, 16]);
             received.extend(receiver.drain());
-            assert_interleaves(&received, &[vec![101, 102], Vec::from_iter(1..=15)]);
+            assert_interleaves(&received, &[vec![101, 102], Vec::from_iter(1..=16)]);
         });
     }
 }
