@@ -11,7 +11,7 @@ use penstock::{Limit, TokenBucket};
 
 use crate::common::{GENEROUS, for_governor};
 use crate::harness::Suite;
-use crate::queue::{CAPACITY, rtrb_and_governor, until_the_last};
+use crate::queue::{CAPACITY, FEWEST_ITEMS, rtrb_and_governor, until_the_last};
 
 const BATCH: usize = 64;
 
@@ -41,6 +41,7 @@ fn in_batches(
     items: u64,
     receive: impl Fn(&mut Receiver<u64, &TokenBucket>) -> Option<u64> + Send,
 ) -> f64 {
+    let items = items.max(FEWEST_ITEMS);
     let bucket = CachePadded::new(TokenBucket::new(GENEROUS));
     let (sender, mut receiver) = queue::bounded(CAPACITY, &*bucket);
     let send = |batch: &mut Range<usize>| sender.try_send_batch(&mut batch.map(|n| n as u64));
@@ -52,6 +53,7 @@ fn in_batches(
 
 /// What a user who knows both crates well would write by hand. It hands back no refused item.
 fn in_chunks(items: u64) -> f64 {
+    let items = items.max(FEWEST_ITEMS);
     let (mut producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY);
     let governor = CachePadded::new(RateLimiter::direct(for_governor(GENEROUS)));
     let send = move |batch: &mut Range<usize>| {

@@ -16,6 +16,9 @@ use crate::common::{GENEROUS, for_governor};
 use crate::harness::Suite;
 use crate::queue::{CAPACITY, one_by_one, time_the_second};
 
+/// As [`FEWEST_ITEMS`](crate::queue::FEWEST_ITEMS), for work that is slower.
+const FEWEST_HOPS: u64 = crate::queue::FEWEST_ITEMS / 10;
+
 pub fn there_and_back(suite: &mut Suite) {
     let rtrb_and_governor = || {
         let (mut producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY);
@@ -40,14 +43,16 @@ pub fn there_and_back(suite: &mut Suite) {
 /// sender reads it, borrows a slot with one CAS and writes the word with another.
 pub fn with_and_without_prefetch(suite: &mut Suite) {
     fn through_cells(hops: u64, prefetch: impl Fn(&AtomicU64) + Copy + Send) -> f64 {
-        let rings = [(); 2].map(|()| [(); CAPACITY].map(|()| CachePadded::new(AtomicU64::new(0))));
+        // A place of the queue has five words, so a cell often shares its line with the last one.
+        let place = |()| [(); 5].map(|()| AtomicU64::new(0));
+        let rings = [(); 2].map(|()| CachePadded::new([(); CAPACITY].map(place)));
         let unopened = RefCell::new(rings.iter());
         echo(hops, || {
-            let cells = unopened.borrow_mut().next().expect("a ring for each way");
+            let places = unopened.borrow_mut().next().expect("a ring for each way");
             let (loans, mut received) = (CachePadded::new(AtomicU64::new(0)), 0);
             // The orderings are the ring's.
             let send = move |item: u64| {
-                let cell = &cells[item as usize % CAPACITY];
+                let [cell, ..] = &places[item as usize % CAPACITY];
                 prefetch(cell);
                 let (blank, failure) = (cell.load(Ordering::Acquire), Ordering::Relaxed);
                 black_box(&loans)
@@ -57,7 +62,7 @@ pub fn with_and_without_prefetch(suite: &mut Suite) {
             };
             let receive = move || {
                 let item = received;
-                let is_there = cells[item as usize % CAPACITY].load(Ordering::Acquire) > item;
+                let is_there = places[item as usize % CAPACITY][0].load(Ordering::Acquire) > item;
                 received += u64::from(is_there);
                 is_there.then_some(item)
             };
@@ -77,7 +82,7 @@ where
     S: FnMut(u64) -> bool + Send,
     R: FnMut() -> Option<u64> + Send,
 {
-    let trips = hops.div_ceil(2);
+    let trips = hops.max(FEWEST_HOPS).div_ceil(2);
     let ((mut ask, mut hear_question), (mut answer, mut hear_answer)) = (open(), open());
     let answering = move || (0..trips).for_each(|_| assert!(answer(wait_for(&mut hear_question))));
     let asking = move || {

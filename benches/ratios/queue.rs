@@ -14,6 +14,9 @@ use crate::common::{GENEROUS, for_governor, race};
 use crate::harness::Suite;
 
 pub const CAPACITY: usize = 1_024;
+/// A new thread can share a core with its partner for some milliseconds. Samples of a few items would
+/// time only that, and criterion would take the work for slow and keep its samples that small.
+pub const FEWEST_ITEMS: u64 = if cfg!(debug_assertions) { 10 } else { 400_000 };
 
 pub fn sender_to_receiver(suite: &mut Suite) {
     suite
@@ -89,6 +92,7 @@ fn pipe(
     mut send: impl FnMut(u64) -> bool + Send,
     receive: impl FnMut() -> Option<u64> + Send,
 ) -> f64 {
+    let items = items.max(FEWEST_ITEMS);
     let send_all = move || {
         for item in 1..=items {
             while !send(item) {
