@@ -168,6 +168,7 @@ impl<T> Ring<T> {
             let len =
                 if more == 0 || last < end { slots.len() } else { laps.distance(position, end) };
             let prefetcher = self.prefetcher;
+            prefetcher.fetch(places.start(position));
             places.each_word(position, len, |word| prefetcher.fetch(word));
             // A seal is never past the first position that is free, so only this cell can hold it.
             if laps.is_sealed(places.read(position)) {

@@ -71,7 +71,10 @@ impl<T> Consumer<T> {
     #[inline(always)]
     fn head_slot(&mut self) -> Option<usize> {
         if self.head_slot.is_none() {
-            self.head_slot = self.head.slot(&self.ring, &self.ring.places());
+            let places = self.ring.places();
+            // The cell probably names its own slot, so that need not wait until the cell has arrived.
+            prefetch(places.start(self.head.position));
+            self.head_slot = self.head.slot(&self.ring, &places);
         }
         self.head_slot
     }

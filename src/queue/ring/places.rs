@@ -5,11 +5,13 @@ use core::mem::MaybeUninit;
 use crate::queue::cell::{Cell, Laps};
 use crate::sync::{AtomicU64, Ordering, UnsafeCell};
 
-/// Side by side, because a cell mostly names its own slot.
+/// Side by side, because a cell mostly names its own slot. The slot comes first, so that its start and
+/// the cell are the two ends of the place.
+#[repr(C)]
 pub(super) struct Place<T> {
-    cell: AtomicU64,
     /// It holds a value from when its borrower fills it until the consumer takes that.
     slot: UnsafeCell<MaybeUninit<T>>,
+    cell: AtomicU64,
 }
 
 impl<T> Place<T> {
@@ -29,6 +31,12 @@ impl<'a, T> Places<'a, T> {
     #[inline(always)]
     pub(super) fn word(&self, position: u64) -> &'a AtomicU64 {
         &self.all[self.laps.index(position)].cell
+    }
+
+    /// For a prefetch. A place can start in the cache line before that of its cell.
+    #[inline(always)]
+    pub(super) fn start(&self, position: u64) -> &'a Place<T> {
+        &self.all[self.laps.index(position)]
     }
 
     /// Shows `visit` the words of `len` positions from `first` on, which is one lap at most.
