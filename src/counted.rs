@@ -202,7 +202,7 @@ impl<L: Limit> Limit for Counted<L> {
         // A waiter that will ask again has not been refused for good.
         match self.limit.plumb_take(call) {
             Err(denied) if call.will_retry_after(denied) => {
-                if !call.standing.is_some_and(|standing| standing.may_book) {
+                if call.booking.is_none() {
                     self.add(Outcome::RefusedInCheck, call.n);
                 }
                 Err(denied)

@@ -9,7 +9,15 @@ const CATCH_UP: Duration = Duration::from_millis(20);
 const WARM_UP: Duration = Duration::from_millis(100);
 
 /// Waits for one permit after another, for as long as the meter asks for more.
-type Waiter<L> = fn(L, Duration, &mut Meter);
+/// It catches up by the time given, or else as it does by default.
+type Waiter<L> = fn(L, Option<Duration>, &mut Meter);
+
+macro_rules! catching_up {
+    ($waiter:expr, $catch_up:expr) => {{
+        let waiter = $waiter;
+        if let Some(max) = $catch_up { waiter.with_catch_up(max) } else { waiter }
+    }};
+}
 
 /// Counts the grants of a span that starts once a `WarmUp` is warm.
 struct Meter {
@@ -48,14 +56,14 @@ pub fn report(shrink: u64) {
         println!("| {name} | {} |", shares.join(" | "));
     };
     for (name, wait) in waiters().into_iter().take(2) {
-        row(name, &|quota, meter| wait(TokenBucket::new(quota), Duration::ZERO, meter), CATCH_UP);
+        row(name, &|quota, meter| wait(TokenBucket::new(quota), None, meter), CATCH_UP);
     }
     for (name, wait) in waiters() {
-        let run = |quota, meter: &mut _| wait(TokenBucket::new(quota), CATCH_UP, meter);
-        row(&format!("{name}, catching up"), &run, CATCH_UP);
+        let run = |quota, meter: &mut _| wait(TokenBucket::new(quota), Some(CATCH_UP), meter);
+        row(&format!("{name}, catching up by 20 ms"), &run, CATCH_UP);
     }
     for (name, wait) in waiters().into_iter().take(2) {
-        let run = |quota, meter: &mut _| wait(WarmUp::new(quota, WARM_UP), Duration::ZERO, meter);
+        let run = |quota, meter: &mut _| wait(WarmUp::new(quota, WARM_UP), None, meter);
         row(&format!("{name}, on a WarmUp"), &run, 3 * WARM_UP / 2);
     }
 }
@@ -74,9 +82,9 @@ fn waiters<L: Limit>() -> Vec<(&'static str, Waiter<L>)> {
     ]
 }
 
-fn recv(limit: impl Limit, catch_up: Duration, meter: &mut Meter) {
+fn recv(limit: impl Limit, catch_up: Option<Duration>, meter: &mut Meter) {
     let (sender, receiver) = queue::bounded(1, limit);
-    let mut receiver = receiver.with_catch_up(catch_up);
+    let mut receiver = catching_up!(receiver, catch_up);
     while meter.wants_more() {
         sender.try_send(()).expect("the queue is empty");
         receiver.recv().expect("one permit fits");
@@ -99,28 +107,28 @@ mod tasks {
         });
     }
 
-    pub fn fair(limit: impl Limit, catch_up: Duration, meter: &mut Meter) {
-        let fair = Fair::new(limit, 1).with_catch_up(catch_up);
+    pub fn fair(limit: impl Limit, catch_up: Option<Duration>, meter: &mut Meter) {
+        let fair = catching_up!(Fair::new(limit, 1), catch_up);
         repeat(meter, async || fair.acquire(1).await.expect("one permit fits"));
     }
 
-    pub fn recv(limit: impl Limit, catch_up: Duration, meter: &mut Meter) {
+    pub fn recv(limit: impl Limit, catch_up: Option<Duration>, meter: &mut Meter) {
         let (sender, receiver) = queue::bounded(1, limit);
-        let mut receiver = receiver.with_catch_up(catch_up);
+        let mut receiver = catching_up!(receiver, catch_up);
         repeat(meter, async || {
             sender.try_send(()).expect("the queue is empty");
             receiver.recv_async().await.expect("one permit fits");
         });
     }
 
-    pub fn stream(limit: impl Limit, catch_up: Duration, meter: &mut Meter) {
+    pub fn stream(limit: impl Limit, catch_up: Option<Duration>, meter: &mut Meter) {
         let mut paced =
-            PacedStream::new(futures_util::stream::repeat(()), limit).with_catch_up(catch_up);
+            catching_up!(PacedStream::new(futures_util::stream::repeat(()), limit), catch_up);
         repeat(meter, async || assert_eq!(paced.next().await, Some(Ok(()))));
     }
 
-    pub fn sink(limit: impl Limit, catch_up: Duration, meter: &mut Meter) {
-        let mut paced = PacedSink::new(futures_util::sink::drain(), limit).with_catch_up(catch_up);
+    pub fn sink(limit: impl Limit, catch_up: Option<Duration>, meter: &mut Meter) {
+        let mut paced = catching_up!(PacedSink::new(futures_util::sink::drain(), limit), catch_up);
         repeat(meter, async || paced.send(()).await.expect("one permit fits"));
     }
 }

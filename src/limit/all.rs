@@ -250,7 +250,8 @@ macro_rules! tuple {
             use_clock_of!(0);
             calls_by_plumbing!();
 
-            #[inline]
+            // Always inlined, so that a caller that does not wait runs none of the code for waiters.
+            #[inline(always)]
             fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
                 let (calls, verdict) = ([$(call.for_member($at, &self.$at, call.n)),+], Ok(()));
                 $(let verdict = longest(verdict, $at, self.$at.plumb_check(calls[$at]));)+

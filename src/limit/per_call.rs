@@ -45,7 +45,7 @@ impl<L: Limit> PerCall<L> {
 
 /// What an outer view keeps back is weight, which this limit does not count.
 #[inline]
-fn as_one(call: Call) -> Call {
+fn as_one(call: Call<'_>) -> Call<'_> {
     Call { n: 1, keep: 0, ..call }
 }
 

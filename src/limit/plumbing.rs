@@ -3,7 +3,7 @@
 //! None of this is part of the API, and any release may change it. It is public only so that the
 //! hidden methods of [`Limit`] can name it, and so that the project's own tests can call them.
 
-use core::num::NonZeroU16;
+use core::num::{NonZeroU16, NonZeroU64};
 use core::time::Duration;
 
 use super::Limit;
@@ -96,17 +96,20 @@ impl Moment {
 
 /// A request for permits.
 #[derive(Clone, Copy, Debug)]
-pub struct Call {
+pub struct Call<'a> {
     pub(crate) n: u64,
     /// The permits that must be left afterwards, for a [`Headroom`](crate::Headroom).
     pub(crate) keep: u64,
     pub(crate) moment: Moment,
     /// `None` for a caller that takes a refusal as its answer.
-    pub(crate) standing: Option<Standing>,
+    pub(crate) standing: Option<&'a Standing>,
+    /// The caller takes a place in line if the limit keeps one, and if the place comes up within so
+    /// many nanoseconds.
+    pub(crate) booking: Option<NonZeroU64>,
 }
 
 /// What a limit needs to know of a caller that waits. Each length of time is in nanoseconds.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Standing {
     /// How long it has waited so far.
     pub(crate) waited: u64,
@@ -120,23 +123,32 @@ pub(crate) struct Standing {
     pub(crate) late: u64,
     /// Whether it catches up though the user has not asked for that, and so has no margin for it.
     pub(crate) catches_up_by_default: bool,
-    /// Whether it takes a place in line, if the limit keeps one and the place comes up in time.
-    pub(crate) may_book: bool,
 }
 
 impl Standing {
+    /// That of a waiter which has no deadline, and has yet to be refused.
+    #[cfg(feature = "alloc")]
+    pub(crate) const NEWCOMER: Self = Self {
+        waited: 0,
+        token: None,
+        time_left: u64::MAX,
+        behind: 0,
+        late: 0,
+        catches_up_by_default: true,
+    };
+
     /// The time on the clock when `call` was made.
     #[inline]
-    pub(crate) fn now(self, call: Call) -> u64 {
+    pub(crate) fn now(&self, call: Call) -> u64 {
         call.time().as_nanos().saturating_add(self.behind)
     }
 }
 
-impl Call {
+impl Call<'_> {
     /// A request for `n` permits.
     #[inline(always)]
     pub fn new(n: u64, moment: impl Into<Moment>) -> Self {
-        Self { n, keep: 0, moment: moment.into(), standing: None }
+        Self { n, keep: 0, moment: moment.into(), standing: None, booking: None }
     }
 
     /// The same request, if `more` permits are left after it besides those that it keeps already.
@@ -149,19 +161,15 @@ impl Call {
     /// The same request from a caller that accepts permits which are due within `max_wait`.
     #[must_use]
     pub fn booking(self, max_wait: Duration) -> Self {
-        let time_left = saturating_nanos(max_wait);
-        Self {
-            standing: Some(Standing { time_left, may_book: true, ..Standing::default() }),
-            ..self
-        }
+        Self { booking: NonZeroU64::new(saturating_nanos(max_wait)), ..self }
     }
 
     /// Whether the caller will ask again after `denied`.
     #[cfg(feature = "alloc")]
     #[inline]
     pub(crate) fn will_retry_after(self, denied: Denied) -> bool {
-        let time_left = |standing: Standing| Duration::from_nanos(standing.time_left);
-        self.standing.is_some_and(|standing| denied.retry_within(time_left(standing)).is_some())
+        let time_left = self.standing.map(|it| it.time_left).or(self.booking.map(u64::from));
+        time_left.is_some_and(|left| denied.retry_within(Duration::from_nanos(left)).is_some())
     }
 
     /// Has `ask` answer this request at the clock's time, unless the user chose to catch up.
@@ -171,12 +179,13 @@ impl Call {
     #[inline(always)]
     pub(crate) fn on_the_clock<T>(
         self,
-        ask: impl FnOnce(Self) -> Result<T, Denied>,
+        ask: impl FnOnce(Call<'_>) -> Result<T, Denied>,
     ) -> Result<T, Denied> {
         let backdated = self.standing.filter(|it| it.catches_up_by_default && it.behind > 0);
-        let call = backdated.map_or(self, |standing| Self {
+        let level = backdated.map(|standing| Standing { behind: 0, ..*standing });
+        let call = backdated.map_or(self, |standing| Call {
             moment: Timestamp::from_nanos(standing.now(self)).into(),
-            standing: Some(Standing { behind: 0, ..standing }),
+            standing: level.as_ref(),
             ..self
         });
         ask(call).map_err(|denied| match backdated {
@@ -217,7 +226,7 @@ impl Call {
     /// A place in one limit's line says nothing of when other limits, or kept permits, are there.
     #[inline(always)]
     fn without_booking(self) -> Self {
-        Self { standing: self.standing.map(|it| Standing { may_book: false, ..it }), ..self }
+        Self { booking: None, ..self }
     }
 }
 

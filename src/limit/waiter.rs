@@ -11,7 +11,7 @@
 //! clock or more than `catch_up` behind it, so the grants of a span t on the clock have their stamps
 //! in a span of t + `catch_up`.
 
-use core::num::NonZeroU16;
+use core::num::{NonZeroU16, NonZeroU64};
 use core::time::Duration;
 
 use super::plumbing::Standing;
@@ -29,6 +29,8 @@ pub(crate) const DEFAULT_CATCH_UP: Duration = Duration::from_millis(2);
 const LATE_NOT_IDLE: Duration = Duration::from_millis(20);
 /// A lone waiter needs two: one to learn when its permits were due, and one to take them.
 const TRIES_BEHIND_THE_CLOCK: usize = 4;
+/// A waiter that polls in a tight loop renews its claim only this often.
+const RENEW_AFTER: Duration = Duration::from_micros(500);
 /// Leads are rounded, so two that differ by less than this are those of the same waiter.
 const SAME_LEAD: Duration = Duration::from_micros(20);
 /// A waiter that has been behind more others than this takes itself to be in a crowd.
@@ -68,6 +70,8 @@ pub struct Waiter {
 struct Place {
     since: Timestamp,
     token: NonZeroU16,
+    /// When it last placed its claim, or tried to.
+    renewed: Timestamp,
     /// Whether others are known to want the same permits.
     is_contested: bool,
     /// How many other waiters it has seen to go first.
@@ -195,8 +199,21 @@ impl Waiter {
 
     /// The step of a caller that does its own sleeping, and has no deadline. A refusal tells when
     /// to call again, counted from `now`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&mut self, limit: &impl Limit, n: u64, now: Moment) -> Result<(), Denied> {
+        if self.place.is_some() || self.may_be_late(now.time()) {
+            return self.poll_again(limit, n, now);
+        }
+        // This is `look` for one that has not had to wait, which is how a queue moves most items.
+        let call = Call { standing: Some(&Standing::NEWCOMER), ..Call::new(n, now) };
+        let Err(denied) = limit.plumb_take(call) else { return Ok(()) };
+        self.due = now.time() + denied.retry_after().ok_or(denied)?;
+        self.stand_in_line(limit, n, now, denied, false);
+        Err(self.told_to_renew(denied))
+    }
+
+    #[inline(never)]
+    fn poll_again(&mut self, limit: &impl Limit, n: u64, now: Moment) -> Result<(), Denied> {
         self.look(limit, n, now, NO_DEADLINE).map(drop)
     }
 
@@ -209,7 +226,7 @@ impl Waiter {
         now: Moment,
     ) -> bool {
         let due = self.due;
-        let is_taken = self.take(limit, n, now, now.time()).is_ok();
+        let is_taken = self.take(limit, n, now, NO_DEADLINE).is_ok();
         if !is_taken {
             self.due = due;
         }
@@ -240,7 +257,7 @@ impl Waiter {
     }
 
     /// Asks once. Afterwards the waiter has a place only if it should ask again.
-    #[inline]
+    #[inline(always)]
     fn look(
         &mut self,
         limit: &(impl Limit + ?Sized),
@@ -251,7 +268,11 @@ impl Waiter {
         let was_due = self.due <= now.time();
         match self.take(limit, n, now, deadline) {
             Err(denied) if denied.retry_within(time_left(deadline, now)).is_some() => {
-                Err(self.stand_in_line(limit, n, now, denied, was_due))
+                let is_fresh = |place: &Place| !was_due && now.time() < place.renewed + RENEW_AFTER;
+                if !self.place.as_ref().is_some_and(is_fresh) {
+                    self.stand_in_line(limit, n, now, denied, was_due);
+                }
+                Err(self.told_to_renew(denied))
             }
             verdict => {
                 self.leave_at(limit, now);
@@ -260,7 +281,26 @@ impl Waiter {
         }
     }
 
-    /// Places or renews the claim, and gives the refusal with the time at which to look again.
+    /// A claim lapses unless it is renewed. That matters only if others want the permits, and then
+    /// the refusal says to come back in time for it.
+    #[inline]
+    fn told_to_renew(&self, denied: Denied) -> Denied {
+        let is_contested = self.place.as_ref().is_some_and(|place| place.is_contested);
+        if is_contested && denied.reason() == Reason::Exhausted {
+            denied.at_most(LOOK_AGAIN)
+        } else {
+            denied
+        }
+    }
+
+    /// Whether a take at `now` may have some lateness to make up for.
+    #[inline(always)]
+    fn may_be_late(&self, now: Timestamp) -> bool {
+        let late = now.as_nanos().checked_sub(self.due.as_nanos());
+        self.catch_up.is_some() || late.is_some_and(|it| it <= saturating_nanos(LATE_NOT_IDLE))
+    }
+
+    /// Places or renews the claim. `was_due` tells whether the permits should have been there.
     #[inline(never)]
     fn stand_in_line(
         &mut self,
@@ -269,12 +309,13 @@ impl Waiter {
         now: Moment,
         denied: Denied,
         was_due: bool,
-    ) -> Denied {
+    ) {
         let is_outrun = was_due && self.place.is_some();
         let mut place = *self.place.get_or_insert_with(|| Place::new(now.time(), n));
         // A waiter that is held up by a pause or a gate must not keep the rest of its group idle.
         let wait = denied.retry_after().filter(|_| denied.reason() == Reason::Exhausted);
-        let call = self.call(n, now, now, NO_DEADLINE);
+        let standing = self.standing(now.time(), now.time(), NO_DEADLINE);
+        let call = Call { standing: Some(&standing), ..Call::new(n, now) };
         let lead = limit.plumb_claim(call, wait);
         if lead == Some(Duration::ZERO) {
             // This one yields to a waiter that did not clearly come first. On another member of a
@@ -285,20 +326,38 @@ impl Waiter {
         let has_line_moved = lead.is_some_and(|lead| lead.abs_diff(place.lead) > SAME_LEAD);
         place.times_behind = place.times_behind.saturating_add(has_line_moved.into());
         place.lead = lead.unwrap_or_default();
-        self.place = Some(place);
-        // A claim lapses unless it is renewed. That matters only if somebody else wants the permits.
-        if place.is_contested && wait.is_some() { denied.at_most(LOOK_AGAIN) } else { denied }
+        self.place = Some(Place { renewed: now.time(), ..place });
     }
 
     #[inline(never)]
     fn withdraw(&mut self, limit: &(impl Limit + ?Sized), now: Moment) {
-        limit.plumb_claim(self.call(1, now, now, NO_DEADLINE), None);
+        let standing = self.standing(now.time(), now.time(), NO_DEADLINE);
+        limit.plumb_claim(Call { standing: Some(&standing), ..Call::new(1, now) }, None);
         self.place = None;
     }
 
     /// Takes `n` permits if they are due by `now`. A refusal's time counts from `now`.
-    #[inline]
+    #[inline(always)]
     fn take(
+        &mut self,
+        limit: &(impl Limit + ?Sized),
+        n: u64,
+        now: Moment,
+        deadline: Timestamp,
+    ) -> Result<Receipt, Denied> {
+        let time = now.time();
+        if self.may_be_late(time) {
+            return self.take_catching_up(limit, n, now, deadline);
+        }
+        let verdict = self.ask(limit, n, now, &self.standing(time, time, deadline));
+        if let Some(wait) = verdict.as_ref().err().and_then(Denied::retry_after) {
+            self.due = time + wait;
+        }
+        verdict
+    }
+
+    #[inline(never)]
+    fn take_catching_up(
         &mut self,
         limit: &(impl Limit + ?Sized),
         n: u64,
@@ -313,7 +372,12 @@ impl Waiter {
         }
         let mut tries = 0;
         loop {
-            let denied = match self.ask(limit, self.call(n, stamp, now, deadline)) {
+            let mut standing = self.standing(stamp.time(), now.time(), deadline);
+            if standing.behind == 0 {
+                let due = self.due_within(LATE_NOT_IDLE, now.time());
+                standing.late = now.time().as_nanos() - due.as_nanos();
+            }
+            let denied = match self.ask(limit, n, stamp, &standing) {
                 Ok(receipt) => return Ok(receipt),
                 Err(denied) => denied,
             };
@@ -331,8 +395,16 @@ impl Waiter {
         }
     }
 
-    #[inline]
-    fn ask(&self, limit: &(impl Limit + ?Sized), call: Call) -> Result<Receipt, Denied> {
+    #[inline(always)]
+    fn ask(
+        &self,
+        limit: &(impl Limit + ?Sized),
+        n: u64,
+        stamp: Moment,
+        standing: &Standing,
+    ) -> Result<Receipt, Denied> {
+        let booking = NonZeroU64::new(standing.time_left).filter(|_| self.manner == Manner::Books);
+        let call = Call { standing: Some(standing), booking, ..Call::new(n, stamp) };
         match (self.manner == Manner::ChecksFirst).then(|| limit.plumb_check(call)) {
             Some(Err(denied)) if call.will_retry_after(denied) => Err(denied),
             _ => limit.plumb_take(call),
@@ -340,20 +412,16 @@ impl Waiter {
     }
 
     #[inline]
-    fn call(&self, n: u64, stamp: Moment, now: Moment, deadline: Timestamp) -> Call {
-        let since = |time: Timestamp| now.time().as_nanos().saturating_sub(time.as_nanos());
-        let behind = since(stamp.time());
-        let late = if behind == 0 { since(self.due_within(LATE_NOT_IDLE, now.time())) } else { 0 };
-        let standing = Standing {
-            waited: self.place.map_or(0, |place| since(place.since)),
-            token: self.place.map(|place| place.token),
-            time_left: deadline.as_nanos().saturating_sub(stamp.time().as_nanos()),
-            behind,
-            late,
+    fn standing(&self, stamp: Timestamp, now: Timestamp, deadline: Timestamp) -> Standing {
+        let since = |time: Timestamp| now.as_nanos().saturating_sub(time.as_nanos());
+        Standing {
+            waited: self.place.as_ref().map_or(0, |place| since(place.since)),
+            token: self.place.as_ref().map(|place| place.token),
+            time_left: deadline.as_nanos().saturating_sub(stamp.as_nanos()),
+            behind: since(stamp),
+            late: 0,
             catches_up_by_default: self.catch_up.is_none(),
-            may_book: self.manner == Manner::Books,
-        };
-        Call { standing: Some(standing), ..Call::new(n, stamp) }
+        }
     }
 
     /// `due`, if that is at most `max` before `now`. A waiter further behind starts afresh.
@@ -370,7 +438,14 @@ impl Place {
     fn new(since: Timestamp, n: u64) -> Self {
         let hash = (since.as_nanos() ^ n.rotate_left(32)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let token = NonZeroU16::new((hash >> 48) as u16).unwrap_or(NonZeroU16::MAX);
-        Self { since, token, is_contested: false, times_behind: 0, lead: Duration::ZERO }
+        Self {
+            since,
+            token,
+            renewed: since,
+            is_contested: false,
+            times_behind: 0,
+            lead: Duration::ZERO,
+        }
     }
 }
 

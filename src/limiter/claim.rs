@@ -63,8 +63,7 @@ impl ClaimWord {
 
     #[inline]
     fn load(&self) -> Claim {
-        // The low half of a claim is never zero, and half a word is cheaper to read.
-        Claim(if low_half(&self.0) == 0 { 0 } else { self.0.load(Ordering::Relaxed) })
+        Claim(self.0.load(Ordering::Relaxed))
     }
 
     /// The same, but it clears away a head start that is over, so that later calls find a zero.
@@ -125,41 +124,48 @@ impl<'a> Claims<'a> {
     }
 
     /// The claim whose permits `call` must leave, if there is one.
-    #[inline]
-    pub(crate) fn ahead_of(self, call: Call, standing: Standing) -> Option<Rival> {
-        if self.words.iter().all(|word| word.load().0 == 0) {
+    #[inline(always)]
+    pub(crate) fn ahead_of(self, call: Call, standing: &Standing) -> Option<Rival> {
+        // The low half of a claim is never zero, and half a word is cheaper to read.
+        if self.words.iter().all(|word| low_half(&word.0) == 0) {
             return None;
         }
-        self.find_rival(call, standing)
+        self.find_rival(call.keep, standing.now(call), standing)
     }
 
+    #[cold]
     #[inline(never)]
-    fn find_rival(self, call: Call, standing: Standing) -> Option<Rival> {
-        let (own, now) = (Claim::new(call, standing, self.tag), standing.now(call));
+    fn find_rival(self, keep: u64, now: u64, standing: &Standing) -> Option<Rival> {
         let claims = self.words.iter().map(|word| word.load_at(now));
         let first = claims.filter(|it| it.tag() == self.tag && it.stands_at(now)).min()?;
-        let is_own = standing.token.is_some() && first.has_the_owner_of(own);
+        if standing.token.is_some_and(|token| first.token() == u16::from(token).into()) {
+            return None;
+        }
+        let own = Claim::at(now, 1, keep, standing, self.tag);
         // Times are rounded, so a difference of one unit proves nothing.
         let lead = own.since().saturating_sub(first.since() + 1) << SINCE_UNIT;
         let is_earned = first.is_crowded() && (first.permits() == 0 || lead >= LONG_WAIT);
         let head_start = HEAD_START.checked_sub(standing.waited).filter(|&it| it > 0 && is_earned);
         let binds = first.permits() > 0 || head_start.is_some();
-        (binds && !is_own && first.rank() <= own.rank()).then(|| Rival {
+        (binds && first.rank() <= own.rank()).then(|| Rival {
             permits: first.permits(),
-            lapses_after: Duration::from_nanos(first.time_left(now) + standing.behind),
+            lapses_after: Duration::from_nanos(
+                first.time_left(now).saturating_add(standing.behind),
+            ),
             lead: Duration::from_nanos(lead),
-            head_start: head_start.map(|left| Duration::from_nanos(left + standing.behind)),
+            head_start: head_start
+                .map(|left| Duration::from_nanos(left.saturating_add(standing.behind))),
         })
     }
 
     /// Whether the caller has a claim here.
-    pub(crate) fn is_held_by(self, call: Call, standing: Standing) -> bool {
+    pub(crate) fn is_held_by(self, call: Call, standing: &Standing) -> bool {
         let own = Claim::new(call, standing, self.tag);
         self.words.iter().any(|word| word.load().has_the_owner_of(own))
     }
 
     /// Places or renews the caller's claim, unless the room for it is held by waiters that go first.
-    pub(crate) fn place(self, call: Call, standing: Standing) {
+    pub(crate) fn place(self, call: Call, standing: &Standing) {
         let (own, now) = (Claim::new(call, standing, self.tag), standing.now(call));
         // The word to write is the caller's own, or else its key's, or else a free one, or else that
         // of the waiter which came last.
@@ -183,7 +189,7 @@ impl<'a> Claims<'a> {
     }
 
     /// Removes the caller's claim. One that has taken its place stays.
-    pub(crate) fn withdraw(self, call: Call, standing: Standing) {
+    pub(crate) fn withdraw(self, call: Call, standing: &Standing) {
         let own = Claim::new(call, standing, self.tag);
         for word in self.words {
             // A swap fails if another waiter has just marked the claim as crowded, or replaced it.
@@ -204,16 +210,19 @@ struct Claim(u128);
 
 impl Claim {
     /// The claim that `call` would place. A caller that has yet to wait ranks behind its equals.
-    fn new(call: Call, standing: Standing, tag: u64) -> Self {
-        let now = standing.now(call);
+    fn new(call: Call, standing: &Standing, tag: u64) -> Self {
+        Self::at(standing.now(call), call.n, call.keep, standing, tag)
+    }
+
+    fn at(now: u64, n: u64, keep: u64, standing: &Standing, tag: u64) -> Self {
         let lapses = now.saturating_add(LEASE.as_nanos() as u64) >> LAPSE_UNIT;
         let since = now.saturating_sub(standing.waited) >> SINCE_UNIT;
         let token = standing.token.map_or(u16::MAX, u16::from);
-        let permits = call.n.clamp(1, 1 << 62);
+        let permits = n.clamp(1, 1 << 62);
         // Five bits are kept, and rounding up may carry into a sixth.
         let shift = bit_length(permits).saturating_sub(5);
         Self(
-            field(bit_length(call.keep).min(63), KEEP_SHIFT, u128::BITS)
+            field(bit_length(keep).min(63), KEEP_SHIFT, u128::BITS)
                 | field(since, SINCE_SHIFT, KEEP_SHIFT)
                 | field(token.into(), TOKEN_SHIFT, SINCE_SHIFT)
                 | field(lapses, LAPSE_SHIFT, TOKEN_SHIFT)
@@ -240,6 +249,7 @@ impl Claim {
         self.field(CROWDED_SHIFT, LAPSE_SHIFT) == 1
     }
 
+    #[inline]
     fn field(self, from: u32, to: u32) -> u64 {
         (self.0 >> from) as u64 % (1 << (to - from))
     }
@@ -252,6 +262,11 @@ impl Claim {
         self.field(SINCE_SHIFT, KEEP_SHIFT)
     }
 
+    #[inline]
+    fn token(self) -> u64 {
+        self.field(TOKEN_SHIFT, SINCE_SHIFT)
+    }
+
     fn tag(self) -> u64 {
         self.field(TAG_SHIFT, CROWDED_SHIFT)
     }
@@ -262,7 +277,7 @@ impl Claim {
 
     /// The start of the wait is left out, since each member of a group works it out by its own clock.
     fn has_the_owner_of(self, other: Self) -> bool {
-        let owner = |claim: Self| (claim.field(TOKEN_SHIFT, SINCE_SHIFT), claim.tag());
+        let owner = |claim: Self| (claim.token(), claim.tag());
         owner(self) == owner(other)
     }
 

@@ -82,6 +82,7 @@ impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
         }
         let taken = match call.standing {
             _ if call.n == 0 => home.check_zero().map(|()| Receipt::default()),
+            None if call.booking.is_some() => self.book(call),
             None => home.take(call.n, call.keep, now),
             Some(standing) => self.take_in_turn(call, standing),
         };

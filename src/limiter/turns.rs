@@ -16,21 +16,25 @@ const ABOUT_EQUAL: Duration = Duration::from_millis(1);
 
 impl<H: Home, C: Clock> Front<'_, H, C> {
     /// A waiter's take, for at least one permit, from a limit that is not held.
-    #[inline]
-    pub(super) fn take_in_turn(self, call: Call, standing: Standing) -> Result<Receipt, Denied> {
+    #[inline(always)]
+    pub(super) fn take_in_turn(self, call: Call, standing: &Standing) -> Result<Receipt, Denied> {
         let (home, now) = (self.home, self.time_of(call.moment));
         match home.claims().ahead_of(call, standing) {
-            None if standing.may_book => {
-                home.book(Ask::prepaid(call.n, Duration::from_nanos(standing.time_left)), now)
-            }
+            None if call.booking.is_some() => self.book(call),
             None => home.take_late(call.n, call.keep, standing.late, now),
             Some(rival) => self.behind(rival, call, |keep| home.take(call.n, keep, now)),
         }
     }
 
+    /// Takes a place in line, for a call that is willing to.
+    pub(super) fn book(self, call: Call) -> Result<Receipt, Denied> {
+        let max_wait = Duration::from_nanos(call.booking.map_or(0, u64::from));
+        self.home.book(Ask::prepaid(call.n, max_wait), self.time_of(call.moment))
+    }
+
     /// What [`take_in_turn`](Self::take_in_turn) would answer to a waiter that books nothing.
     #[inline]
-    pub(super) fn check_in_turn(self, call: Call, standing: Standing) -> Result<(), Denied> {
+    pub(super) fn check_in_turn(self, call: Call, standing: &Standing) -> Result<(), Denied> {
         let check = |keep| self.home.check(call.n.saturating_add(keep), self.time_of(call.moment));
         match self.home.claims().ahead_of(call, standing) {
             None => check(call.keep),
