@@ -22,7 +22,8 @@ macro_rules! assert_impl {
 
 assert_impl!([Send + Sync + Unpin + Debug + 'static]:
     TokenBucket, Sharded, Local, Adjustable, WarmUp, FixedWindow, SlidingWindow, Headroom<TokenBucket>,
-    PerCall<TokenBucket>,    Keyed<str>, KeyedWindow<[u8]>, Tiered<Rc<u8>>, LimitReq<IpKey>, Keyed<Rc<u8>>, KeyHasher,
+    PerCall<TokenBucket>, MeterMap<u64>,
+    Keyed<str>, KeyedWindow<[u8]>, Tiered<Rc<u8>>, LimitReq<IpKey>, Keyed<Rc<u8>>, KeyHasher,
     Bulkhead, Guard<'static>, OwnedGuard, Reservation<'static>,
     Sender<u8>, Receiver<u8, TokenBucket>, SystemClock, StdClock, PreciseClock, ManualClock,
 );

@@ -207,6 +207,17 @@ fn a_tiered_table_uses_no_heap_to_take_change_ban_or_evict() {
 }
 
 #[test]
+fn a_meter_map_uses_no_heap_to_take_or_evict() {
+    let mut map = MeterMap::<u64>::new(SLOW, 16).evicting();
+    let (keys, mut verdicts) = (Vec::from_iter(0..64), [false; 64]);
+    assert_no_heap(|| {
+        map.try_acquire_batch(&keys, 1, &mut verdicts);
+        assert_eq!(verdicts, [true; 64]);
+        assert_eq!((64..1_000).filter(|key| map.try_acquire(key, 1).is_ok()).count(), 936);
+    });
+}
+
+#[test]
 fn a_tiered_table_reserves_116_bytes_for_each_key() {
     drop(Keyed::<u64>::new(SLOW, 1));
     for capacity in [1_000, 1_001, 65_537] {

@@ -14,7 +14,7 @@ static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 pub fn report(shrink: u64) {
     println!(
-        "\n| new keys | limiter | heap bytes a key | crowded out | mean, ns | p50, ns | p99.9, ns | slowest call, µs |"
+        "\n| new keys | limiter | reserved bytes a key | crowded out | mean, ns | p50, ns | p99.9, ns | slowest call, µs |"
     );
     println!("| ---: | --- | ---: | ---: | ---: | ---: | ---: | ---: |");
     let quota = Quota::per_hour(1);

@@ -37,7 +37,7 @@ impl<const CHECKS_FIRST: bool> Schedule<CHECKS_FIRST> {
     }
 
     /// Takes `n` permits if they are due by `now`. A refusal's time counts from `now`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(
         &mut self,
         limit: &impl Limit,
@@ -57,6 +57,7 @@ impl<const CHECKS_FIRST: bool> Schedule<CHECKS_FIRST> {
         now.put_back_to(self.due_within(self.catch_up, now.time()))
     }
 
+    #[inline(never)]
     fn take_catching_up(&mut self, limit: &impl Limit, n: u64, now: Moment) -> Result<(), Denied> {
         self.due = self.stamp(now).time();
         for _ in 0..TRIES_BEHIND_THE_CLOCK {
@@ -72,7 +73,7 @@ impl<const CHECKS_FIRST: bool> Schedule<CHECKS_FIRST> {
     }
 
     /// `late` is how many nanoseconds after its time the waiter has come back.
-    #[inline]
+    #[inline(always)]
     fn ask(&mut self, limit: &impl Limit, n: u64, late: u64, now: Moment) -> Result<(), Denied> {
         let call = Call { patience: Patience::Returning(late), ..Call::new(n, now) };
         let verdict = match CHECKS_FIRST.then(|| limit.plumb_check(call)) {

@@ -68,14 +68,17 @@ pub(crate) fn park_for(duration: Duration) {
 ///
 /// It starts from Unix time at its first reading and never goes back. For the life of the process
 /// it stays within 50 µs of the OS's monotonic clock, which NTP keeps at the right rate. It starts
-/// no thread: a read that comes 25 ms or more after the last correction makes the next one.
+/// no thread: readers correct it. A busy clock is corrected every 25 ms. Once the counter's rate is
+/// well known, a clock that is read seldom goes up to a second or 32 readings without a correction,
+/// so most calls after a quiet spell need not read the OS clock.
 ///
 /// - **A step of the wall clock** changes nothing: no limit refills or stalls. From then on this
 ///   clock differs from the system time by the step, and so do the edges of windows aligned by it.
 /// - **Time asleep** counts on Linux and Android, even if the counter restarts. Elsewhere it counts
 ///   if it does for `std::time::Instant`.
-/// - **A sudden change of the OS clock's rate** by more than 1,000 ppm, or a counter that stands
-///   still in a sleep, is seen up to 25 ms late. The clock can be further off until it has followed.
+/// - **A sudden change of the OS clock's rate** or a counter that stands still in a sleep is seen at
+///   the next correction. Until then the clock can be more than 50 µs off. That takes a change of over
+///   1,000 ppm if the clock is busy, and of over 40 ppm if it is read seldom.
 /// - Where the counters of different cores cannot be trusted to agree, use `StdClock`.
 ///
 /// Without the `std` feature there is no time source, and this clock stands at zero: use the `_at`

@@ -2,7 +2,7 @@
 
 use penstock::host::{ErrorKind, HostClock, HostLimiter, Options};
 use penstock::{
-    Adjustable, Control, Feedback, FixedWindow, Limit, ManualClock, Quota, Reason, Rule, RuleKind,
+    Adjustable, Control, Feedback, FixedWindow, Limit, ManualClock, Quota, Rule, RuleKind,
     SlidingWindow, Timestamp, TokenBucket, Window, queue,
 };
 use proptest::collection::vec;

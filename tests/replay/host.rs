@@ -25,7 +25,7 @@ fn rule(script: &mut Script<'_>, algorithm: u8) -> Rule {
 
 /// A file of any kind, open.
 enum Subject {
-    Limiter(HostLimiter, u8),
+    Limiter(Box<HostLimiter>, u8),
     Table(Box<HostTable>),
 }
 
@@ -37,12 +37,12 @@ impl Subject {
         }
         let (algorithm, options) = (script.pick(4), Options::new().with_max_limit(8));
         let limiter = HostLimiter::open_with(path, rule(script, algorithm), options);
-        Self::Limiter(limiter.unwrap(), algorithm)
+        Self::Limiter(Box::new(limiter.unwrap()), algorithm)
     }
 
     fn attach(path: &Path, script: &mut Script<'_>) -> Option<Self> {
         match HostLimiter::attach(path) {
-            Ok(limiter) => Some(Self::Limiter(limiter, script.pick(4))),
+            Ok(limiter) => Some(Self::Limiter(Box::new(limiter), script.pick(4))),
             Err(_) => HostTable::attach(path).ok().map(|table| Self::table(table, script)),
         }
     }
@@ -59,7 +59,7 @@ impl Subject {
                 1 => _ = limiter.give_back(n, now),
                 2 => limiter.resume(),
                 3 => assert!(format!("{limiter:?}").contains("rule")),
-                _ => call_limit(limiter, script, n, now),
+                _ => call_limit(&**limiter, script, n, now),
             },
             Self::Table(table) => {
                 let (key, tier) = ([script.pick(24)], usize::from(script.pick(9) / 4));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::vec::Vec;
 
 use super::pause::Pause;
-use crate::rule::{MAX_PERMITS, Tally, Window};
+use crate::rule::{Correction, MAX_PERMITS, Tally, Window};
 use crate::store::backend::{Reply, Request};
 use crate::time::Timestamp;
 
@@ -77,7 +77,7 @@ impl Sliding {
     fn tally_until(&self, allowed: u64, now: Timestamp) -> Tally {
         let mut tally = Tally { closes: 0, used: 0 };
         for grant in self.grants[self.ended(now)..].iter().rev() {
-            tally = tally.correct(crate::rule::Correction::Charge(grant.permits));
+            tally = tally.correct(Correction::Charge(grant.permits));
             if tally.used > allowed {
                 tally.closes = tally.closes.max(grant.ends);
             }

@@ -45,9 +45,9 @@ fn compare(rule: Rule, local: &(impl Feedback + Control), steps: &[(u64, u8, u64
                 (Request::EndPause, Ok(()))
             }
             _ if now < resumes => {
-                let paused = Denied::until(Reason::Paused, resumes, now);
-                let longer = local.check_at(n, now).err().map(|other| paused.or_longer(other));
-                (take(n), Err(longer.unwrap_or(paused)))
+                let refills = local.check_at(n, now).err().and_then(|denied| denied.retry_after());
+                let until = resumes.max(now + refills.unwrap_or_default());
+                (take(n), Err(Denied::until(Reason::Paused, until, now)))
             }
             _ => (take(n), local.try_acquire_at(n, now)),
         };
