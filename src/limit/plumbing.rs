@@ -116,6 +116,7 @@ pub(crate) struct Standing {
     /// Tells its claim from those of others. It has none before its first refusal.
     pub(crate) token: Option<NonZeroU16>,
     /// How long after the call's stamp it will give up.
+    #[cfg_attr(not(feature = "alloc"), expect(dead_code))]
     pub(crate) time_left: u64,
     /// How far the stamp is behind the clock, because the waiter is catching up.
     pub(crate) behind: u64,

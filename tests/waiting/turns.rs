@@ -184,3 +184,24 @@ fn catching_up_by_default_takes_nothing_from_a_venues_margin() {
         assert!(times.windows(2).all(|pair| pair[1] >= pair[0] + ms(2)));
     }
 }
+
+/// Each handle maps the file for itself, as another process would.
+#[cfg(all(feature = "host", target_os = "linux"))]
+#[test]
+fn a_claim_in_a_file_binds_other_handles_and_lapses_once_its_owner_is_gone() {
+    let (folder, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
+    clock.set(Timestamp::now());
+    let open = || {
+        let file = penstock::host::HostLimiter::open(folder.path().join("limit"), quota(100, 20));
+        file.unwrap().with_clock(clock.clone())
+    };
+    let (first, second) = (open(), open());
+    let (mut large, mut small) = (busy(&first, 20), busy(&second, 1));
+    large.poll();
+    std::mem::forget(large);
+    for (millis, sent) in [(80, 0), (20, 10)] {
+        clock.advance(ms(millis));
+        small.poll();
+        assert_eq!(small.sent, sent);
+    }
+}

@@ -227,6 +227,16 @@ bool penstock_try_acquire_all(const struct penstock_cost *costs,
                               uint64_t now,
                               struct penstock_denied *why);
 
+/// Blocks until it can take each of up to PENSTOCK_MAX_GROUP costs. All are taken, or none.
+///
+/// It waits as penstock_acquire does, for at most `timeout_ns` on the clock of the first member.
+///
+/// Threads: any. Do not cancel a thread that is in this call.
+bool penstock_acquire_all(const struct penstock_cost *costs,
+                          size_t count,
+                          uint64_t timeout_ns,
+                          struct penstock_denied *why);
+
 /// Joins the limit at `path`, or first makes it, full. A NULL path makes a limit of this process
 /// alone. It returns NULL on an error.
 ///
@@ -276,7 +286,8 @@ bool penstock_try_acquire_at(const struct penstock_limit *limit,
 ///
 /// It gives up, with nothing taken, as soon as it is known that they will not come in time.
 /// A stop can end at any moment, so it waits through one until the timeout.
-/// Waiters keep no order, and look again every 50 ms at least. A signal does not end the wait.
+/// Waiters go roughly in arrival order, in all processes together, and look again every 50 ms at
+/// least. A signal does not end the wait.
 ///
 /// Threads: any. Do not cancel a thread that is in this call.
 bool penstock_acquire(const struct penstock_limit *limit,

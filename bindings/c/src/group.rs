@@ -77,25 +77,24 @@ unsafe fn with_members(
     count: usize,
     call: impl FnOnce(&[(&dyn Limit, u64)]) -> Result<(), Denied>,
 ) -> Option<Result<(), Denied>> {
-        // SAFETY: the header's contract. The count is checked first, so the slice's size is sound.
-        let costs = (count <= PENSTOCK_MAX_GROUP).then(|| unsafe { array(costs, count) })??;
-        // The members only borrow, so the keys need a place of their own.
-        let mut keys = [None; PENSTOCK_MAX_GROUP];
-        let nothing: [&dyn Limit; 0] = [];
-        let mut members: [(&dyn Limit, u64); PENSTOCK_MAX_GROUP] =
-            [(&nothing, 0); PENSTOCK_MAX_GROUP];
-        for ((cost, place), member) in costs.iter().zip(&mut keys).zip(&mut members) {
-            // SAFETY: the header's contract.
-            let limit: &dyn Limit = match unsafe { (cost.limit.as_ref(), cost.table.as_ref()) } {
-                (Some(limit), None) => &limit.0,
-                (None, Some(table)) => {
-                    // SAFETY: the header's contract.
-                    let key = unsafe { array(cost.key.cast(), cost.key_len) }?;
-                    place.insert(table.0.key(key, cost.tier))
-                }
-                _ => return None,
-            };
-            *member = (limit, cost.n);
-        }
+    // SAFETY: the header's contract. The count is checked first, so the slice's size is sound.
+    let costs = (count <= PENSTOCK_MAX_GROUP).then(|| unsafe { array(costs, count) })??;
+    // The members only borrow, so the keys need a place of their own.
+    let mut keys = [None; PENSTOCK_MAX_GROUP];
+    let nothing: [&dyn Limit; 0] = [];
+    let mut members: [(&dyn Limit, u64); PENSTOCK_MAX_GROUP] = [(&nothing, 0); PENSTOCK_MAX_GROUP];
+    for ((cost, place), member) in costs.iter().zip(&mut keys).zip(&mut members) {
+        // SAFETY: the header's contract.
+        let limit: &dyn Limit = match unsafe { (cost.limit.as_ref(), cost.table.as_ref()) } {
+            (Some(limit), None) => &limit.0,
+            (None, Some(table)) => {
+                // SAFETY: the header's contract.
+                let key = unsafe { array(cost.key.cast(), cost.key_len) }?;
+                place.insert(table.0.key(key, cost.tier))
+            }
+            _ => return None,
+        };
+        *member = (limit, cost.n);
+    }
     Some(call(&members[..count]))
 }

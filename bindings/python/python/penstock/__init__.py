@@ -9,7 +9,18 @@ from . import _native
 from ._native import Usage, try_acquire_all
 from ._waiting import Denied, Permits, Wait, acquire_all, acquire_all_async
 
-__all__ = ["Denied", "Key", "Limit", "Permits", "Table", "Usage", "Wait", "acquire_all", "acquire_all_async", "try_acquire_all"]
+__all__ = [
+    "Denied",
+    "Key",
+    "Limit",
+    "Permits",
+    "Table",
+    "Usage",
+    "Wait",
+    "acquire_all",
+    "acquire_all_async",
+    "try_acquire_all",
+]
 
 
 class Limit(Permits, _native.Limit):
