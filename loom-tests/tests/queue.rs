@@ -156,6 +156,30 @@ fn a_send_that_races_a_close_is_drained_or_handed_back() {
 }
 
 #[test]
+fn senders_that_borrow_as_the_ring_is_sealed_get_slots_of_their_own() {
+    model(2, || {
+        // The seal falls on the last place, so the two loans are of the last slot and the first.
+        let (sender, mut receiver) = queue::bounded(2, OnlyOnes);
+        offer(&sender, &[0, 0]);
+        poll(&mut receiver, 2);
+        let [first, second] = [1, 2].map(|item| {
+            spawn(&sender, move |sender| match sender.try_send(item) {
+                Ok(()) => vec![item],
+                Err(error) => {
+                    assert_eq!(error, TrySendError::Closed(item));
+                    vec![]
+                }
+            })
+        });
+        let draining = thread::spawn(move || {
+            receiver.close();
+            Vec::from_iter(receiver.drain())
+        });
+        assert_interleaves(&draining.join().unwrap(), &[join(first), join(second)]);
+    });
+}
+
+#[test]
 fn closed_is_the_last_answer_on_both_lanes() {
     model(2, || {
         let (sender, urgent, mut receiver) = queue::bounded_with_urgent(1, 1, OnlyOnes);

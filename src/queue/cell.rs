@@ -89,9 +89,11 @@ impl Laps {
         Cell(self.lap_start(position) + stage * self.one_stage + slot as u64)
     }
 
-    /// The cell that ends the line at `position` for good.
-    pub(super) fn sealed(self, position: u64) -> Cell {
-        Cell(self.lap_start(position))
+    /// The cell that ends the line at `position` for good, in place of `blank`.
+    ///
+    /// It names the same slot, since a producer that has just found no seal may still borrow from it.
+    pub(super) fn sealed(self, position: u64, blank: Cell) -> Cell {
+        Cell(self.lap_start(position) + self.slot(blank) as u64)
     }
 
     #[inline]

@@ -172,7 +172,7 @@ impl<T> Consumer<T> {
         if published > 0 || !places.laps.is_blank(cell, position) {
             return places.laps.is_sealed(cell);
         }
-        let (word, sealed) = (places.word(position), places.laps.sealed(position));
+        let (word, sealed) = (places.word(position), places.laps.sealed(position, cell));
         // Relaxed: a seal hands nothing over.
         word.compare_exchange(cell.0, sealed.0, Ordering::Relaxed, Ordering::Relaxed).is_ok()
     }
