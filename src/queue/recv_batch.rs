@@ -9,7 +9,7 @@ use core::time::Duration;
 use super::error::{RecvError, TryRecvError};
 use super::lane::Lane;
 use super::receiver::{Receiver, Review};
-use crate::limit::{Limit, Moment};
+use crate::limit::{Call, Limit, Moment};
 use crate::time::Timestamp;
 
 /// The most items in a run, counting the first, which pays alone.
@@ -171,7 +171,7 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
         for _ in 0..len {
             // Most limits grant this without a look. It is for a user's own limit that counts calls
             // and that `is_free_to_call` has missed: permits are then forfeited, and none exceeded.
-            if limit.try_acquire_at(0, self.moment.time()).is_err() {
+            if limit.plumb_take(Call::new(0, self.moment)).is_err() {
                 break;
             }
             let Some(item) = items.next() else { break };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use penstock::queue::Review;
-use penstock::{Denied, Gate, Headroom, ManualClock, PerCall, WarmUp};
+use penstock::{Denied, Gate, Headroom, ManualClock, PerCall, Tiered, WarmUp};
 
 use super::*;
 
@@ -236,6 +236,17 @@ fn each_member_of_a_group_judges_a_run_by_its_own_clock() {
     let (sender, mut receiver) = queue::bounded(16, (ample().with_clock(late), second));
     send_all(&sender, 0..16);
     assert_eq!(receiver.try_recv_batch().count(), 3);
+}
+
+#[test]
+fn a_ban_that_has_ended_on_its_own_clock_forfeits_no_run() {
+    let (early, late) = (ManualClock::new(), ManualClock::new());
+    let users = Tiered::<u8>::new(&[quota(1, 100)], 8).with_clock(late.clone());
+    users.ban(&1, at_secs(5)).unwrap();
+    late.set(at_secs(10));
+    let (sender, mut receiver) = queue::bounded(16, (ample().with_clock(early), users.key(&1, 0)));
+    send_all(&sender, 0..16);
+    assert_eq!((receiver.try_recv_batch().count(), users.key(&1, 0).available()), (16, 84));
 }
 
 #[test]
