@@ -184,8 +184,9 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
 /// Whether `limit` counts permits alone, so that one take of a sum is the same as a take of each part.
 ///
 /// Such a limit always grants zero permits. One with a [`PerCall`](crate::PerCall) anywhere in it
-/// turns zero into one, and no limiter grants one permit past the horizon.
+/// says so, unless a user's own limit hides it. It then still turns zero into one, and none of this
+/// crate's limiters grants one permit past the horizon.
 #[inline]
 fn is_free_to_call(limit: &impl Limit) -> bool {
-    limit.check_at(0, Timestamp::from_nanos(u64::MAX)).is_ok()
+    !limit.plumb_counts_calls() && limit.check_at(0, Timestamp::from_nanos(u64::MAX)).is_ok()
 }

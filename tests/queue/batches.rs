@@ -193,6 +193,16 @@ fn a_limit_that_counts_calls_counts_each_item_and_wastes_no_weight() {
 }
 
 #[test]
+fn a_per_call_view_of_a_limit_with_no_horizon_wastes_no_weight() {
+    let (packets, bytes) = (bucket(1, 5), bucket(1, 1_000));
+    let timeless = Watched(Gate::new(), |n| packets.try_acquire_at(n, T0));
+    let (sender, mut receiver) = queue::bounded(64, (PerCall::new(timeless), &bytes));
+    assert_eq!(sender.with_cost(10).try_send_batch(&mut (0..20)), 20);
+    assert_eq!(in_runs(&mut receiver, T0), [0, 1, 2, 3, 4]);
+    assert_eq!(bytes.available_at(T0), 950);
+}
+
+#[test]
 fn a_users_own_count_of_calls_is_not_exceeded() {
     let calls = bucket(1, 5);
     let limit = Watched(ample(), |_| calls.try_acquire_at(1, T0));
