@@ -157,6 +157,7 @@ impl<L: Limit> Limit for Counted<L> {
         fn plumb_available(moment: Moment) -> u64;
         fn plumb_undo(receipt: Receipt) -> bool;
         fn plumb_counts_calls() -> bool;
+        fn plumb_grants_on_credit() -> bool;
     }
 
     #[inline]

@@ -310,6 +310,14 @@ pub trait Limit {
     fn plumb_counts_calls(&self) -> bool {
         false
     }
+
+    /// Whether a call goes before it is paid for, so that one large call passes where its parts
+    /// would not.
+    #[doc(hidden)]
+    #[inline]
+    fn plumb_grants_on_credit(&self) -> bool {
+        false
+    }
 }
 
 /// Takes as many permits as there are, up to `n`, and tells how many.

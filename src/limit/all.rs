@@ -140,6 +140,11 @@ macro_rules! list {
             fn plumb_counts_calls(&self) -> bool {
                 self.iter().any(L::plumb_counts_calls)
             }
+
+            #[inline]
+            fn plumb_grants_on_credit(&self) -> bool {
+                self.iter().any(L::plumb_grants_on_credit)
+            }
         }
 
         impl<L: Settle $(, const $length: usize)?> Settle for $list {
@@ -198,6 +203,11 @@ macro_rules! tuple {
             #[inline]
             fn plumb_counts_calls(&self) -> bool {
                 $(self.$at.plumb_counts_calls())||+
+            }
+
+            #[inline]
+            fn plumb_grants_on_credit(&self) -> bool {
+                $(self.$at.plumb_grants_on_credit())||+
             }
         }
 

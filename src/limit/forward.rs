@@ -87,6 +87,7 @@ macro_rules! forward_trait {
             fn plumb_check(call: $crate::limit::Call) -> Result<(), $crate::Denied>;
             fn plumb_available(moment: $crate::limit::Moment) -> u64;
             fn plumb_undo(receipt: $crate::limit::Receipt) -> bool;
+            fn plumb_grants_on_credit() -> bool;
         }
     };
     (Settle, |$this:ident| $target:expr) => {

@@ -98,6 +98,7 @@ macro_rules! keep_back {
             forward! { |this| this.limit;
                 fn plumb_undo(receipt: Receipt) -> bool;
                 fn plumb_counts_calls() -> bool;
+                fn plumb_grants_on_credit() -> bool;
             }
 
             #[inline]

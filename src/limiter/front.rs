@@ -111,6 +111,11 @@ impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
     fn plumb_undo(&self, receipt: Receipt) -> bool {
         receipt.owner == self.home.holds().owner() && self.home.undo(receipt)
     }
+
+    #[inline]
+    fn plumb_grants_on_credit(&self) -> bool {
+        H::GRANTS_ON_CREDIT
+    }
 }
 
 impl<H: Home, C: Clock> Settle for Front<'_, H, C> {

@@ -16,6 +16,9 @@ use crate::time::{Clock, Timestamp};
 /// A borrowed count. It knows nothing of pauses or of requests for zero permits, which are the
 /// [front](super::front)'s job.
 pub(crate) trait Home: Copy {
+    /// Whether a call goes before it is paid for.
+    const GRANTS_ON_CREDIT: bool = false;
+
     /// Where the pauses of this count are kept.
     fn holds(self) -> impl Holds;
 

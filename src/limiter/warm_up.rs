@@ -124,6 +124,8 @@ impl WordRamp {
 }
 
 impl Home for &WordRamp {
+    const GRANTS_ON_CREDIT: bool = true;
+
     fn holds(self) -> impl Holds {
         &self.pause
     }

@@ -42,7 +42,8 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// must pay again.
     ///
     /// A `for` loop, `take` and `collect` pay for each item as they get to it. So does every batch of
-    /// a queue that has a review, deadlines, flows, an urgent lane or a [`PerCall`](crate::PerCall).
+    /// a queue that has a review, deadlines, flows, an urgent lane, a [`PerCall`](crate::PerCall) or a
+    /// [`WarmUp`](crate::WarmUp).
     #[inline]
     pub fn try_recv_batch(&mut self) -> impl Iterator<Item = Result<T, RecvError<T>>> {
         Batch { left: self.capacity(), moment: Moment::read(&self.limit), receiver: self }
@@ -85,8 +86,8 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Iterator for Batch<'_, 
     #[inline]
     fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut folded: B, mut add: F) -> B {
         loop {
-            // The first item of a run pays alone. A limit that grants on credit, as a `WarmUp`
-            // does, is in debt after that, and so does not grant the whole run as one call.
+            // The first item of a run pays alone. A user's own limit that grants on credit is in
+            // debt after that, and so does not grant the whole run as one call.
             let is_run = self.may_begin_run();
             let Some(first) = self.next() else { return folded };
             let is_run = is_run && first.is_ok();
@@ -117,6 +118,7 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
             && !lanes.shared.has_deadlines()
             && lanes.plain.count_while(2, |terms, alike| if terms.cost > 0 { alike } else { 0 })
                 == 2
+            && !limit.plumb_grants_on_credit()
             && is_free_to_call(limit)
     }
 

@@ -260,6 +260,17 @@ fn a_ban_that_has_ended_on_its_own_clock_forfeits_no_run() {
 }
 
 #[test]
+fn a_warm_up_whose_clock_moves_during_a_batch_grants_no_run_on_credit() {
+    let clock = ManualClock::new();
+    let warming = WarmUp::new(quota(100, 100), secs(1)).with_clock(clock.clone());
+    let (sender, mut receiver) = queue::bounded(64, (ample().with_clock(clock.clone()), &warming));
+    send_all(&sender, 0..64);
+    // A cold permit takes 30 ms, so this is time for one more item.
+    receiver.try_recv_batch().for_each(|_| clock.set(at_ms(40)));
+    assert_eq!(receiver.len(), 62);
+}
+
+#[test]
 fn an_urgent_item_overtakes_in_the_middle_of_for_each() {
     let (sender, urgent, mut receiver) = queue::bounded_with_urgent(8, 1, ample());
     send_all(&sender, 0..4);
