@@ -157,6 +157,7 @@ impl<L: Limit> Limit for Counted<L> {
         fn plumb_undo(receipt: Receipt) -> bool;
         fn plumb_claim(call: Call, wait: Option<Duration>) -> Option<Duration>;
         fn plumb_counts_calls() -> bool;
+        fn plumb_grants_on_credit() -> bool;
     }
 
     #[inline]

@@ -88,6 +88,7 @@ macro_rules! forward_trait {
             fn plumb_available(moment: $crate::limit::Moment) -> u64;
             fn plumb_undo(receipt: $crate::limit::Receipt) -> bool;
             fn plumb_claim(call: $crate::limit::Call, wait: Option<core::time::Duration>) -> Option<core::time::Duration>;
+            fn plumb_grants_on_credit() -> bool;
         }
     };
     (Settle, |$this:ident| $target:expr) => {

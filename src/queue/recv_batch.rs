@@ -9,7 +9,7 @@ use core::time::Duration;
 use super::error::{RecvError, TryRecvError};
 use super::lane::Lane;
 use super::receiver::{Receiver, Review};
-use crate::limit::{Limit, Moment};
+use crate::limit::{Call, Limit, Moment};
 use crate::time::Timestamp;
 
 /// The most items in a run, counting the first, which pays alone.
@@ -42,7 +42,8 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Receiver<T, L, R> {
     /// must pay again.
     ///
     /// A `for` loop, `take` and `collect` pay for each item as they get to it. So does every batch of
-    /// a queue that has a review, deadlines, flows, an urgent lane or a [`PerCall`](crate::PerCall).
+    /// a queue that has a review, deadlines, flows, an urgent lane, a [`PerCall`](crate::PerCall) or a
+    /// [`WarmUp`](crate::WarmUp).
     #[inline]
     pub fn try_recv_batch(&mut self) -> impl Iterator<Item = Result<T, RecvError<T>>> {
         Batch { left: self.capacity(), moment: Moment::read(&self.limit), receiver: self }
@@ -85,8 +86,8 @@ impl<T, L: Limit, R: FnMut(&mut T, Timestamp) -> Review> Iterator for Batch<'_, 
     #[inline]
     fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut folded: B, mut add: F) -> B {
         loop {
-            // The first item of a run pays alone. A limit that grants on credit, as a `WarmUp`
-            // does, is in debt after that, and so does not grant the whole run as one call.
+            // The first item of a run pays alone. A user's own limit that grants on credit is in
+            // debt after that, and so does not grant the whole run as one call.
             let is_run = self.may_begin_run();
             let Some(first) = self.next() else { return folded };
             let is_run = is_run && first.is_ok();
@@ -117,6 +118,7 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
             && !lanes.shared.has_deadlines()
             && lanes.plain.count_while(2, |terms, alike| if terms.cost > 0 { alike } else { 0 })
                 == 2
+            && !limit.plumb_grants_on_credit()
             && is_free_to_call(limit)
     }
 
@@ -165,7 +167,7 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
         for _ in 0..len {
             // Most limits grant this without a look. It is for a user's own limit that counts calls
             // and that `is_free_to_call` has missed: permits are then forfeited, and none exceeded.
-            if limit.try_acquire_at(0, self.moment.time()).is_err() {
+            if limit.plumb_take(Call::new(0, self.moment)).is_err() {
                 break;
             }
             let Some(item) = items.next() else { break };
@@ -178,8 +180,9 @@ impl<T, L: Limit, R> Batch<'_, T, L, R> {
 /// Whether `limit` counts permits alone, so that one take of a sum is the same as a take of each part.
 ///
 /// Such a limit always grants zero permits. One with a [`PerCall`](crate::PerCall) anywhere in it
-/// turns zero into one, and no limiter grants one permit past the horizon.
+/// says so, unless a user's own limit hides it. It then still turns zero into one, and none of this
+/// crate's limiters grants one permit past the horizon.
 #[inline]
 fn is_free_to_call(limit: &impl Limit) -> bool {
-    limit.check_at(0, Timestamp::from_nanos(u64::MAX)).is_ok()
+    !limit.plumb_counts_calls() && limit.check_at(0, Timestamp::from_nanos(u64::MAX)).is_ok()
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use penstock::queue::Review;
-use penstock::{Denied, Gate, Headroom, ManualClock, PerCall, WarmUp};
+use penstock::{Denied, Gate, Headroom, ManualClock, PerCall, Tiered, WarmUp};
 
 use super::*;
 
@@ -193,6 +193,16 @@ fn a_limit_that_counts_calls_counts_each_item_and_wastes_no_weight() {
 }
 
 #[test]
+fn a_per_call_view_of_a_limit_with_no_horizon_wastes_no_weight() {
+    let (packets, bytes) = (bucket(1, 5), bucket(1, 1_000));
+    let timeless = Watched(Gate::new(), |n| packets.try_acquire_at(n, T0));
+    let (sender, mut receiver) = queue::bounded(64, (PerCall::new(timeless), &bytes));
+    assert_eq!(sender.with_cost(10).try_send_batch(&mut (0..20)), 20);
+    assert_eq!(in_runs(&mut receiver, T0), [0, 1, 2, 3, 4]);
+    assert_eq!(bytes.available_at(T0), 950);
+}
+
+#[test]
 fn a_users_own_count_of_calls_is_not_exceeded() {
     let calls = bucket(1, 5);
     let limit = Watched(ample(), |_| calls.try_acquire_at(1, T0));
@@ -236,6 +246,28 @@ fn each_member_of_a_group_judges_a_run_by_its_own_clock() {
     let (sender, mut receiver) = queue::bounded(16, (ample().with_clock(late), second));
     send_all(&sender, 0..16);
     assert_eq!(receiver.try_recv_batch().count(), 3);
+}
+
+#[test]
+fn a_ban_that_has_ended_on_its_own_clock_forfeits_no_run() {
+    let (early, late) = (ManualClock::new(), ManualClock::new());
+    let users = Tiered::<u8>::new(&[quota(1, 100)], 8).with_clock(late.clone());
+    users.ban(&1, at_secs(5)).unwrap();
+    late.set(at_secs(10));
+    let (sender, mut receiver) = queue::bounded(16, (ample().with_clock(early), users.key(&1, 0)));
+    send_all(&sender, 0..16);
+    assert_eq!((receiver.try_recv_batch().count(), users.key(&1, 0).available()), (16, 84));
+}
+
+#[test]
+fn a_warm_up_whose_clock_moves_during_a_batch_grants_no_run_on_credit() {
+    let clock = ManualClock::new();
+    let warming = WarmUp::new(quota(100, 100), secs(1)).with_clock(clock.clone());
+    let (sender, mut receiver) = queue::bounded(64, (ample().with_clock(clock.clone()), &warming));
+    send_all(&sender, 0..64);
+    // A cold permit takes 30 ms, so this is time for one more item.
+    receiver.try_recv_batch().for_each(|_| clock.set(at_ms(40)));
+    assert_eq!(receiver.len(), 62);
 }
 
 #[test]
