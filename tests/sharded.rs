@@ -411,6 +411,29 @@ fn overload(
 }
 
 #[test]
+fn an_overloaded_shard_sees_a_charge_or_a_refund_at_once() {
+    for has_a_handle in [false, true] {
+        for is_charged in [false, true] {
+            let clock = ManualClock::new();
+            let limit = Sharded::new(quota(1_000_000, 10_000), 1).with_clock(clock.clone());
+            let mut local = limit.local();
+            let mut call =
+                || if has_a_handle { local.try_acquire(1) } else { limit.try_acquire(1) };
+            count_grants(&mut call);
+            clock.advance(1_000 * NANO);
+            assert_eq!(call(), Ok(()));
+            if is_charged {
+                limit.charge(1_000_000);
+                clock.advance(wait_of(call()).unwrap());
+            } else {
+                limit.refund(1);
+            }
+            assert_eq!(call(), Ok(()));
+        }
+    }
+}
+
+#[test]
 fn an_overloaded_shard_draws_what_has_built_up_and_loses_no_permit() {
     for has_a_handle in [false, true] {
         let clock = ManualClock::new();

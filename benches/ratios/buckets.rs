@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use governor::RateLimiter;
@@ -107,10 +107,23 @@ pub fn many_states(suite: &mut Suite) {
             black_box(meter).try_acquire_at(&mut states[turn], 1, now).is_ok()
         }
     });
+    // As a server visits its connections, where the compiler sees that the rule and the time stay.
+    let mut states = [MeterState::FULL; STATES];
+    let in_one_loop = |calls: u64| {
+        let (rounds, start) = (calls.div_ceil(STATES as u64), Instant::now());
+        for _ in 0..rounds {
+            let (meter, now) = (black_box(meter), Timestamp::now());
+            for state in black_box(&mut states) {
+                assert!(meter.try_acquire_at(state, 1, now).is_ok(), "it left the admit path");
+            }
+        }
+        start.elapsed().as_nanos() as f64 / (rounds * STATES as u64) as f64
+    };
     suite
         .contest("1,024 states", 1, "governor", in_turn(&governors, |one| one.check().is_ok()))
         .enter("governor, cached clock", in_turn(&cached, |one| one.check().is_ok()))
-        .enter("Meter, one clock read a round", metering);
+        .enter("Meter, one clock read a round", metering)
+        .enter("Meter, the round in one loop", in_one_loop);
 }
 
 pub fn refusing(suite: &mut Suite) {

@@ -69,8 +69,9 @@ pub(crate) fn swap_until_won<T: Copy, E>(
     mut step: impl FnMut(T) -> Result<T, E>,
     swap: impl Fn(T, T) -> Result<T, T>,
 ) -> Result<Change<T>, E> {
-    /// Longer buys throughput with tail latency. `cargo bench --bench behaviour tail` shows both.
-    const STAND_ASIDE: u32 = 15;
+    /// It must outlast the line's trip to a distant core, or the winner gets no run of calls. Any
+    /// longer only adds to the tail, which `cargo bench --bench behaviour tail` shows.
+    const STAND_ASIDE: u32 = 10;
     /// So many losses in a row mean a crowd, which insisting would only make worse.
     const LOSSES_BETWEEN_PAUSES: u32 = 8;
     let mut losses = 0_u32;

@@ -14,7 +14,7 @@ use slot::{Seen, Slot};
 use super::{Holds, Home, Now};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::Denied;
-use crate::limit::{Call, Control, Limit, Receipt, Settle, forward, use_clock};
+use crate::limit::{Call, Control, Limit, Receipt, Settle, use_clock};
 use crate::rule::{Quota, Usage};
 use crate::sync::move_on;
 use crate::time::{Clock, SystemClock, Timestamp};
@@ -49,7 +49,7 @@ const SHARED_BUCKET: u64 = 0;
 ///   leases, so one call takes at most [`max_request`](Sharded::max_request). Another eighth can
 ///   have just been drawn into other shards' leases. The rate is never withheld.
 /// - A shard that is overloaded refuses by itself for up to 10 µs, and then draws what has built up
-///   meanwhile. So it sees a refund that much later. `_at` calls always ask the shared bucket.
+///   meanwhile. A charge or a refund ends that, and `_at` calls always ask the shared bucket.
 /// - A charge leaves leased permits spendable. Waiting threads keep no order.
 /// - A call that reads no clock counts at the moment it is made, so the clock must not run
 ///   backwards. `_at` calls may come in any order. Where the two kinds mix, some read the clock.
@@ -287,9 +287,14 @@ impl<C: Clock> Limit for Sharded<C> {
 }
 
 impl<C: Clock> Settle for Sharded<C> {
-    forward! { |this| this.pool.bucket;
-        fn charge_at(n: u64, now: Timestamp);
-        fn refund_at(n: u64, now: Timestamp);
+    fn charge_at(&self, n: u64, now: Timestamp) {
+        self.pool.bucket.charge_at(n, now);
+        self.pool.end_rests(&self.clock);
+    }
+
+    fn refund_at(&self, n: u64, now: Timestamp) {
+        self.pool.bucket.refund_at(n, now);
+        self.pool.end_rests(&self.clock);
     }
 }
 

@@ -39,6 +39,9 @@ pub(super) struct Pool {
     /// a rate that is too low for rests to gather several.
     pub(super) rest_permits: u64,
     rest: Duration,
+    /// A rest that ends by this time began before the last charge or refund, and is over.
+    /// Relaxed: any value only decides who asks the shared bucket.
+    outdated_rests: CachePadded<AtomicU64>,
     /// The slots that `Local` handles claim for their whole life.
     pub(super) handle_slots: Box<[Slot]>,
     /// The slots for calls through `&Sharded`.
@@ -68,8 +71,17 @@ impl Pool {
             permits => permits,
         };
         let rest = quota.refill_time(rest_permits);
-        let (bucket, resets) = (CachePadded::new(bucket), AtomicU64::new(0));
-        Ok(Self { bucket, lease_size, rest_permits, rest, handle_slots, stripes, quota, resets })
+        Ok(Self {
+            bucket: CachePadded::new(bucket),
+            lease_size,
+            rest_permits,
+            rest,
+            outdated_rests: CachePadded::new(AtomicU64::new(0)),
+            handle_slots,
+            stripes,
+            quota,
+            resets: AtomicU64::new(0),
+        })
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = &Slot> {
@@ -96,6 +108,13 @@ impl Pool {
         self.bucket.check_at(n.saturating_sub(held), now)
     }
 
+    /// Sends every resting shard back to the shared bucket, whose count it no longer knows.
+    pub(super) fn end_rests(&self, clock: &impl Clock) {
+        if self.rest_permits > 0 {
+            self.outdated_rests.store((clock.now() + self.rest).as_nanos(), Ordering::Relaxed);
+        }
+    }
+
     /// Refuses a call of a shard that rests, if its `n` permits will have refilled when the rest ends.
     #[inline(always)]
     pub(super) fn check_rest(
@@ -104,7 +123,10 @@ impl Pool {
         n: u64,
         now: Timestamp,
     ) -> Result<(), Denied> {
-        if now < until && n <= self.rest_permits {
+        if now < until
+            && n <= self.rest_permits
+            && until.as_nanos() > self.outdated_rests.load(Ordering::Relaxed)
+        {
             return Err(Denied::until(Reason::Exhausted, until, now));
         }
         Ok(())

@@ -15,7 +15,7 @@ use super::table::{GRACE, check_capacity};
 use crate::config_error::{ConfigError, or_panic};
 use crate::denied::{Denied, Reason};
 use crate::limiter::MeterState;
-use crate::rule::{Demand, Gcra, Quota, Usage};
+use crate::rule::{Gcra, Quota, Usage};
 use crate::time::{Clock, SystemClock, Timestamp};
 
 /// A table of fewer bytes stays in the nearest caches, and fetching ahead would only slow it down.
@@ -281,14 +281,17 @@ impl<K, C: Clock, S: BuildHasher> MeterMap<K, C, S> {
         let demand = |n| rule.demand(cost(n), 0, now).ok().filter(|_| cost(n) > 0);
         if size_of_val(&*table.places.all) < WORTH_FETCHING {
             let mut calls = verdicts.iter_mut().zip(items).inspect(|_| decided += 1);
-            // The search calls nothing, so all that it needs stays in registers.
-            while let Some((verdict, (key, n))) = calls.find_map(|(verdict, (key, n))| {
-                match table.take_at_hand(hash_key(hasher, key), key, demand(n)) {
-                    Some(is_granted) => *verdict = is_granted,
-                    None => return Some((verdict, (key, n))),
-                }
-                None
-            }) {
+            loop {
+                // The search calls nothing, so all that it needs stays in registers.
+                let mut places = table.places.at_hand();
+                let missed = calls.find_map(|(verdict, (key, n))| {
+                    match places.take(hash_key(hasher, key), key, demand(n)) {
+                        Some(is_granted) => *verdict = is_granted,
+                        None => return Some((verdict, key, n)),
+                    }
+                    None
+                });
+                let Some((verdict, key, n)) = missed else { break };
                 *verdict = table.take_slowly(hash_key(hasher, key), key, cost(n), now).is_ok();
             }
         } else {
@@ -304,7 +307,7 @@ impl<K, C: Clock, S: BuildHasher> MeterMap<K, C, S> {
                 for ((verdict, &hash), &(key, n)) in
                     run.iter_mut().zip(&hashes).zip(fetched.iter().flatten())
                 {
-                    *verdict = (table.take_at_hand(hash, key, demand(n)))
+                    *verdict = (table.places.at_hand().take(hash, key, demand(n)))
                         .unwrap_or_else(|| table.take_slowly(hash, key, cost(n), now).is_ok());
                 }
                 decided += count;
@@ -336,25 +339,10 @@ impl<K> Table<K> {
     where
         K: Borrow<Q>,
     {
-        match self.places.state_at_hand(hash, key).filter(|_| n > 0) {
+        match self.places.at_hand().state(hash, key).filter(|_| n > 0) {
             Some(state) => self.rule.take(*state, n, 0, now).map(|after| *state = after),
             None => self.take_slowly(hash, key, n, now),
         }
-    }
-
-    /// The verdict on a plain request from a key that is where it most likely is.
-    #[inline(always)]
-    fn take_at_hand<Q: KeyOf<K> + ?Sized>(
-        &mut self,
-        hash: u64,
-        key: &Q,
-        demand: Option<Demand>,
-    ) -> Option<bool>
-    where
-        K: Borrow<Q>,
-    {
-        let (demand, state) = (demand?, self.places.state_at_hand(hash, key)?);
-        Some(demand.grant(*state).map(|after| *state = after).is_some())
     }
 
     #[inline(never)]

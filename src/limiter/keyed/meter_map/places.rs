@@ -14,6 +14,7 @@ use core::borrow::Borrow;
 use crate::config_error::ConfigError;
 use crate::limiter::keyed::table::{scale, spread};
 use crate::memory::{prefer_huge_pages, try_boxed_slice, try_vec};
+use crate::rule::Demand;
 use crate::sync::prefetch;
 
 const WIDTH: usize = 8;
@@ -42,6 +43,40 @@ pub(super) struct Vacancy {
     pub(super) evicted: usize,
 }
 
+/// The places, borrowed for many searches. Through `Places`, each write of a state would make the
+/// compiler load the two addresses and lengths again.
+pub(super) struct AtHand<'a, K> {
+    tags: &'a [u64],
+    all: &'a mut [Place<K>],
+}
+
+impl<K> AtHand<'_, K> {
+    /// The key's state, if it is in the first place of its home that has its tag, as it nearly always is.
+    #[inline(always)]
+    pub(super) fn state<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<&mut u64>
+    where
+        K: Borrow<Q>,
+    {
+        let place = self.all.get_mut(likely(self.tags, hash)?)?;
+        (place.key.as_ref()?.borrow() == key).then_some(&mut place.state)
+    }
+
+    /// The verdict on a plain request from a key that is where it most likely is.
+    #[inline(always)]
+    pub(super) fn take<Q: Eq + ?Sized>(
+        &mut self,
+        hash: u64,
+        key: &Q,
+        demand: Option<Demand>,
+    ) -> Option<bool>
+    where
+        K: Borrow<Q>,
+    {
+        let (demand, state) = (demand?, self.state(hash, key)?);
+        Some(demand.grant(*state).map(|after| *state = after).is_some())
+    }
+}
+
 impl<K> Places<K> {
     /// Two places for each key.
     pub(super) fn new(capacity: usize) -> Result<Self, ConfigError> {
@@ -52,43 +87,34 @@ impl<K> Places<K> {
         Ok(Self { tags: try_boxed_slice("capacity", groups, |_| 0)?, all: all.into_boxed_slice() })
     }
 
-    /// The key's state, if it is in the first place of its home that has its tag, as it nearly always is.
     #[inline(always)]
-    pub(super) fn state_at_hand<Q: Eq + ?Sized>(&mut self, hash: u64, key: &Q) -> Option<&mut u64>
-    where
-        K: Borrow<Q>,
-    {
-        let place = self.all.get_mut(self.likely(hash)?)?;
-        (place.key.as_ref()?.borrow() == key).then_some(&mut place.state)
-    }
-
-    #[inline(always)]
-    fn likely(&self, hash: u64) -> Option<usize> {
-        self.tagged(self.home(hash), hash as u8).next()
+    pub(super) fn at_hand(&mut self) -> AtHand<'_, K> {
+        AtHand { tags: &self.tags, all: &mut self.all }
     }
 
     pub(super) fn find<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<usize>
     where
         K: Borrow<Q>,
     {
-        let (home, tag) = (self.home(hash), hash as u8);
-        let mut tagged = self.tagged(home, tag).chain(self.tagged(self.other(home, tag), tag));
+        let (home, tag) = (home(&self.tags, hash), hash as u8);
+        let mut tagged =
+            tagged(&self.tags, home, tag).chain(tagged(&self.tags, self.other(home, tag), tag));
         tagged.find(|&at| self.all[at].key.as_ref().is_some_and(|stored| stored.borrow() == key))
     }
 
     #[inline(always)]
     pub(super) fn prefetch_tags(&self, hash: u64) {
-        prefetch(&self.tags[self.home(hash)]);
+        prefetch(&self.tags[home(&self.tags, hash)]);
     }
 
     #[inline(always)]
     pub(super) fn prefetch_place(&self, hash: u64) {
-        self.likely(hash).and_then(|at| self.all.get(at)).map(prefetch);
+        likely(&self.tags, hash).and_then(|at| self.all.get(at)).map(prefetch);
     }
 
     /// The first vacancy whose state is at most `good_enough`, or else the one with the lowest state.
     pub(super) fn vacancy(&self, hash: u64, good_enough: u64) -> Vacancy {
-        let home = self.home(hash);
+        let home = home(&self.tags, hash);
         let direct = |group| Vacancy { freed: self.oldest(group), evicted: self.oldest(group) };
         let by_moving =
             |freed| Vacancy { freed, evicted: self.oldest(self.other(home, self.tag(freed))) };
@@ -117,29 +143,11 @@ impl<K> Places<K> {
         &mut self.all[freed]
     }
 
-    #[inline(always)]
-    fn home(&self, hash: u64) -> usize {
-        scale(hash, self.tags.len())
-    }
-
     /// The two groups of a key add up to a number that depends on its tag alone.
     fn other(&self, group: usize, tag: u8) -> usize {
         let groups = self.tags.len();
         let sum = (scale(spread(u64::from(tag) + 1), groups) | 1).min(groups - 1);
         if sum >= group { sum - group } else { sum + groups - group }
-    }
-
-    /// The places of `group` that have `tag`, and now and then one more.
-    #[inline(always)]
-    fn tagged(&self, group: usize, tag: u8) -> impl Iterator<Item = usize> + use<K> {
-        let differences = self.tags[group] ^ (EACH_BYTE * u64::from(tag));
-        // Subtracting one from each byte sets the top bit of those that were zero.
-        let mut found = differences.wrapping_sub(EACH_BYTE) & !differences & (EACH_BYTE << 7);
-        core::iter::from_fn(move || {
-            let at = (found != 0).then(|| group * WIDTH + found.trailing_zeros() as usize / 8);
-            found &= found.wrapping_sub(1);
-            at
-        })
     }
 
     fn oldest(&self, group: usize) -> usize {
@@ -154,4 +162,27 @@ impl<K> Places<K> {
     fn set_tag(&mut self, at: usize, tag: u8) {
         self.tags[at / WIDTH] ^= u64::from(self.tag(at) ^ tag) << (at % WIDTH * 8);
     }
+}
+
+#[inline(always)]
+fn home(tags: &[u64], hash: u64) -> usize {
+    scale(hash, tags.len())
+}
+
+#[inline(always)]
+fn likely(tags: &[u64], hash: u64) -> Option<usize> {
+    tagged(tags, home(tags, hash), hash as u8).next()
+}
+
+/// The places of `group` that have `tag`, and now and then one more.
+#[inline(always)]
+fn tagged(tags: &[u64], group: usize, tag: u8) -> impl Iterator<Item = usize> + use<> {
+    let differences = tags[group] ^ (EACH_BYTE * u64::from(tag));
+    // Subtracting one from each byte sets the top bit of those that were zero.
+    let mut found = differences.wrapping_sub(EACH_BYTE) & !differences & (EACH_BYTE << 7);
+    core::iter::from_fn(move || {
+        let at = (found != 0).then(|| group * WIDTH + found.trailing_zeros() as usize / 8);
+        found &= found.wrapping_sub(1);
+        at
+    })
 }
