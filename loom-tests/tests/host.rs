@@ -1,10 +1,14 @@
-//! The two cells through which a limit's file publishes its rule, its clock's words, a fixed window's
+//! The two cells through which a limit's file publishes its rule, its clock's words, a venue's
+//! clock, a fixed window's
 //! change of period, and the load of a wide word by halves. The rest of a file's protocols are those
 //! of the other models.
 
 extern crate penstock_loom as penstock;
 
 mod common;
+#[allow(dead_code)]
+#[path = "../../src/venue/estimate.rs"]
+mod estimate;
 #[path = "../../src/sync/halves.rs"]
 mod halves;
 #[path = "../../src/sync/memo.rs"]
@@ -12,6 +16,7 @@ mod memo;
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../src/sync/loom.rs"]
 mod platform;
+#[allow(dead_code)]
 #[path = "../../src/host/time_base.rs"]
 mod time_base;
 #[allow(dead_code)]
@@ -27,12 +32,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use common::*;
+use estimate::{Estimate, Reply};
 use halves::{load_by_high, load_by_low};
 use memo::Memo;
 use penstock::{self as time, ChangingWindow, Limit, Window};
 use platform::*;
 use rule::join;
-use time_base::TimeBase;
+use time_base::{Opener, TimeBase};
 use versioned::Versioned;
 use wide::{high_half, low_half, replace_wide};
 
@@ -116,28 +122,88 @@ const SECOND: u64 = 1_000_000_000;
 
 /// As boot 1 left it, with no reading past 500 s.
 fn rebooted() -> TimeBase {
-    TimeBase { base: AtomicU128::new(join(1, 7)), ceiling: AtomicU64::new(500 * SECOND) }
+    let (base, ceiling) = (AtomicU128::new(join(1, 7)), AtomicU64::new(500 * SECOND));
+    TimeBase { base, ceiling, ..TimeBase::default() }
 }
 
-/// Opens the file at `since_boot` seconds into boot 2, and reads its clock. Gives the offset too.
-fn open_and_read(base: &TimeBase, since_boot: u64, wall_time: u64) -> (u64, u64) {
-    let offset = base.offset(2, || since_boot * SECOND, || wall_time * SECOND).unwrap();
-    base.cover(since_boot * SECOND + offset);
-    (since_boot * SECOND + offset, offset)
+fn offset_for(base: &TimeBase, boot: u64, since_boot: u64, wall_time: u64) -> u64 {
+    let (since_boot, wall_time) = (|| since_boot * SECOND, || wall_time * SECOND);
+    let opener = Opener { boot: Some(boot), is_in_use: false, since_boot, wall_time };
+    base.offset(&opener).unwrap().nanos
+}
+
+/// Opens the file 10 s after a boot whose id seems to be `boot`, and reads its clock.
+fn open_and_read(base: &TimeBase, boot: u64, wall_time: u64) -> u64 {
+    let now = 10 * SECOND + offset_for(base, boot, 10, wall_time);
+    base.cover(now, || true);
+    now
 }
 
 /// The wall clock is stepped between the two, from behind the file's time to ahead of it.
 #[test]
 fn processes_that_race_to_set_the_clock_agree_and_no_boot_starts_before_a_reading() {
     model(3, || {
-        let (base, [(first, offset), (second, other_offset)]) = race(
+        let (base, [first, second]) = race(
             rebooted(),
-            [|base| open_and_read(base, 10, 100), |base| open_and_read(base, 20, 900)],
+            [|base| open_and_read(base, 2, 100), |base| open_and_read(base, 2, 900)],
         );
-        assert_eq!(offset, other_offset);
-        assert!([490 * SECOND, 880 * SECOND].contains(&offset), "{offset}");
-        let next_boot = base.offset(3, || 0, || 0).unwrap();
-        assert!(next_boot >= first.max(second), "{next_boot} after {first} and {second}");
+        assert!(first == second && [500 * SECOND, 900 * SECOND].contains(&first), "{first}");
+        assert!(offset_for(&base, 3, 0, 0) >= first);
+    });
+}
+
+#[test]
+fn containers_with_boot_ids_of_their_own_that_race_to_set_the_clock_agree() {
+    model(3, || {
+        let (_, times) = race(
+            rebooted(),
+            [|base| open_and_read(base, 2, 900), |base| open_and_read(base, 3, 900)],
+        );
+        assert_eq!(times, [900 * SECOND; 2]);
+    });
+}
+
+#[test]
+fn no_reading_turns_a_venues_clock_back_and_who_sees_it_turned_sees_its_offset() {
+    type Words = (TimeBase, Estimate);
+    fn turn((base, estimate): &Words) {
+        estimate.guess(7);
+        base.turn_to_venues_time();
+    }
+    fn read((base, estimate): &Words) {
+        base.cover(SECOND, || true);
+        assert!(!base.is_on_venues_time() || estimate.offset() == 7);
+    }
+    model(3, || {
+        let ((base, _), _) = race(Words::default(), [turn, read]);
+        assert!(base.is_on_venues_time() && !base.is_quick(SECOND));
+    });
+}
+
+const HOUR_AHEAD: Reply = Reply { offset: 3_600 * SECOND as i64, time: 0 };
+
+#[test]
+fn of_racing_replies_that_move_a_venues_clock_far_the_third_is_believed() {
+    fn offer(estimate: &Estimate) -> bool {
+        estimate.offer(HOUR_AHEAD, 0)
+    }
+    model(2, || {
+        let estimate = Estimate::default();
+        estimate.set(Reply { offset: 1, time: 0 });
+        let (estimate, believed) = race(estimate, [offer, offer]);
+        assert_eq!((believed, estimate.offset()), ([false; 2], 1));
+        assert!(offer(&estimate));
+    });
+}
+
+#[test]
+fn racing_first_replies_that_agree_are_both_believed_and_outlast_a_guess() {
+    fn offer(estimate: &Estimate) {
+        assert!(estimate.offer(HOUR_AHEAD, 0));
+    }
+    model(2, || {
+        let (estimate, _) = race(Estimate::default(), [offer, offer, |estimate| estimate.guess(5)]);
+        assert_eq!(estimate.offset(), HOUR_AHEAD.offset);
     });
 }
 

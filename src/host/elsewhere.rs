@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::clock::Boot;
 use super::error::{Error, ErrorKind};
+use super::link::Loss;
 
 pub(super) fn this_boot() -> Result<Boot, Error> {
     Err(Error::new(ErrorKind::Unsupported, "sharing a limit through a file needs Linux"))
@@ -33,14 +34,27 @@ impl Draft {
     }
 }
 
-pub(super) struct FileLock;
+pub(super) fn is_in_use(_file: &File) -> bool {
+    false
+}
 
-impl FileLock {
-    pub(super) fn new(_file: &File) -> io::Result<Self> {
-        unsupported()
-    }
+pub(super) fn mark_in_use(_file: &File) {}
 
-    pub(super) fn try_lock(&self) -> io::Result<()> {
+pub(super) fn loss_of(_file: &File, _path: &Path) -> Option<Loss> {
+    None
+}
+
+/// # Safety
+/// As on Linux, though this does nothing.
+#[allow(unsafe_code)]
+pub(super) unsafe fn remap_privately(_file: &File, _start: *mut u8, _len: usize) -> io::Result<()> {
+    unsupported()
+}
+
+pub(super) struct FileLock<'a>(core::marker::PhantomData<&'a File>);
+
+impl<'a> FileLock<'a> {
+    pub(super) fn try_new(_file: &'a File) -> io::Result<Self> {
         unsupported()
     }
 }

@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Busy,
     /// This system or CPU cannot share a limit between processes.
     Unsupported,
+    /// The file has been deleted or replaced since this handle opened it. Open it again.
+    Gone,
 }
 
 impl Error {
@@ -53,6 +55,11 @@ impl Error {
 
     pub(super) fn damaged(fault: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Damaged, format_args!("the file is damaged: {fault}"))
+    }
+
+    /// Names the part of the file that the error is about.
+    pub(super) fn about(self, part: impl fmt::Display) -> Self {
+        Self { message: format!("{part}: {}", self.message), ..self }
     }
 
     pub(super) fn at(self, path: Option<&Path>) -> Self {

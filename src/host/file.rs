@@ -3,21 +3,23 @@
 //! A file is built where nobody can find it and then linked into place, so nobody sees half of one.
 //! Of processes that race to make it, one links its own and all open that.
 
+use std::format;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
+use std::sync::Arc;
 use std::vec::Vec;
-use std::{format, thread};
 
+use super::annex::Annex;
 use super::clock::HostClock;
 use super::error::{Error, ErrorKind};
 use super::header::{BODY_START, HEADER_LEN, Header, Kind, Shape, VERSION, too_long};
+use super::link::{Close, Link, lock};
 use super::memory::Memory;
 use super::options::Options;
-use super::os::{Draft, FileLock, allocate, this_boot};
+use super::os::{Draft, allocate, is_in_use, mark_in_use, this_boot};
 use crate::slab::{Slab, Words};
-use crate::sync::SpinLock;
+use crate::sync::{AtomicU64, Ordering, SpinLock};
 use crate::time::SystemClock;
 
 /// The body of a new file: zeros, which nobody else can see yet.
@@ -27,6 +29,10 @@ impl Blank {
     /// `offset` counts from the start of the body, which is aligned to 256 bytes.
     pub(super) fn put<T: Words>(&mut self, offset: usize, value: T) {
         self.0.put(BODY_START + offset, value);
+    }
+
+    pub(super) fn annex(&self) -> &Annex {
+        Annex::of(&self.0)
     }
 }
 
@@ -42,6 +48,9 @@ pub(super) trait Format {
 
     /// Fills in what version 1 lacks. It must be safe to stop anywhere, and then run again.
     fn upgrade(&self, file: &SharedFile) -> Result<(), Error>;
+
+    /// What makes every take from a file of today's version fail, once that has lost its name.
+    fn closer(&self, file: &SharedFile) -> Result<Close, Error>;
 }
 
 /// A mapped file whose header is valid. Its body may hold anything.
@@ -53,7 +62,7 @@ pub(super) struct SharedFile {
 }
 
 enum Home {
-    File { file: File, path: PathBuf },
+    File(Arc<Link>),
     Process { setters: SpinLock<()> },
 }
 
@@ -91,10 +100,49 @@ impl SharedFile {
             };
             let mut shared = Self::map(&file, header, path)?;
             format.check(&shared)?;
-            shared.clock = HostClock::join(shared.memory.clone(), boot)?;
+            shared.clock.join(boot, is_in_use(&file))?;
+            // Only now, since it tells later openers that the clock is set for this boot.
+            mark_in_use(&file);
+            if let Home::File(link) = &shared.home {
+                link.on_loss(format.closer(&shared)?);
+            }
             Ok(shared)
         };
         attach().map_err(|error: Error| error.at(Some(path)))
+    }
+
+    /// The file at `path` as this process's own, for which it need only be readable.
+    pub(super) fn copy_of<F: Format>(path: &Path, format: &F) -> Result<Self, Error> {
+        let copy = || {
+            let boot = this_boot()?;
+            let file = File::open(path).map_err(Error::cannot("open the file"))?;
+            // A header that another process is just upgrading can be read half written.
+            let header = read_header(&file, F::KIND).or_else(|_| read_header(&file, F::KIND))?;
+            let mapped = Memory::copy_of(&file, header.file_len());
+            let mut copy = Self::alone(header, mapped.map_err(Error::cannot("map the file"))?);
+            let body_len = format.check(&copy)?;
+            if copy.is_version_1() {
+                let shape = Shape { body_len, ..header.shape };
+                copy = copy.grown_to(Header { version: VERSION, shape, ..header })?;
+                format.upgrade(&copy)?;
+            }
+            copy.clock.join(boot, is_in_use(&file))?;
+            Ok(copy)
+        };
+        copy().map_err(|error: Error| error.at(Some(path)))
+    }
+
+    /// A copy in memory that is as long as `header` says.
+    fn grown_to(&self, header: Header) -> Result<Self, Error> {
+        let grown = Memory::private(header.file_len()).map_err(Error::cannot("get memory"))?;
+        let words = self.header.file_len() as usize / size_of::<AtomicU64>();
+        for (from, to) in
+            self.memory.slice::<AtomicU64>(0, words).iter().zip(grown.slice::<AtomicU64>(0, words))
+        {
+            // Relaxed: no other thread has the copy.
+            to.store(from.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+        Ok(Self::alone(header, grown))
     }
 
     /// The counts stay where they are, so a process of the last release that has the file open goes
@@ -124,7 +172,9 @@ impl SharedFile {
     fn map(file: &File, header: Header, path: &Path) -> Result<Self, Error> {
         let mapped = || Ok((Memory::of_file(file, header.file_len())?, file.try_clone()?));
         let (memory, file) = mapped().map_err(Error::cannot("map the file"))?;
-        Ok(Self::new(header, memory, Home::File { file, path: path.into() }))
+        let link = Arc::new(Link::new(file, path, memory.clone()));
+        let clock = HostClock::new(memory.clone(), Some(Arc::clone(&link)));
+        Ok(Self { header, memory, clock, home: Home::File(link) })
     }
 
     /// The same layout in memory of this process alone.
@@ -135,11 +185,24 @@ impl SharedFile {
         fill(&mut blank);
         // As opening a file does, so that no take pays for it.
         SystemClock::init();
-        Ok(Self::new(header, blank.0, Home::Process { setters: SpinLock::new(()) }))
+        Ok(Self::alone(header, blank.0))
     }
 
-    fn new(header: Header, memory: Memory, home: Home) -> Self {
-        Self { header, clock: HostClock::unshared(memory.clone()), memory, home }
+    fn alone(header: Header, memory: Memory) -> Self {
+        let home = Home::Process { setters: SpinLock::new(()) };
+        Self { header, clock: HostClock::new(memory.clone(), None), memory, home }
+    }
+
+    /// Only a file of today's version has one.
+    #[inline]
+    pub(super) fn annex(&self) -> &Annex {
+        Annex::of(&self.memory)
+    }
+
+    /// Whether the file is known to have been deleted or replaced.
+    #[inline]
+    pub(super) fn is_lost(&self) -> bool {
+        matches!(&self.home, Home::File(link) if link.is_lost())
     }
 
     pub(super) fn params(&self) -> [u64; 4] {
@@ -166,7 +229,7 @@ impl SharedFile {
 
     pub(super) fn path(&self) -> Option<&Path> {
         match &self.home {
-            Home::File { path, .. } => Some(path),
+            Home::File(link) => Some(&link.path),
             Home::Process { .. } => None,
         }
     }
@@ -192,20 +255,24 @@ impl SharedFile {
     }
 
     /// Runs `set` while no other thread or process is in such a call.
-    pub(super) fn as_only_setter<T>(&self, set: impl FnOnce() -> T) -> Result<T, Error> {
-        match &self.home {
-            Home::File { file, path } => {
-                let _lock = lock(file).map_err(|error| error.at(Some(path)))?;
-                Ok(set())
+    pub(super) fn as_only_setter(
+        &self,
+        set: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let outcome = match &self.home {
+            Home::File(link) => {
+                link.check().and_then(|()| lock(&link.file)).and_then(|_lock| set())
             }
-            Home::Process { setters } => Ok(setters.with(|()| set())),
-        }
+            Home::Process { setters } => setters.with(|()| set()),
+        };
+        outcome.map_err(|error| error.at(self.path()))
     }
 
     /// Waits until the disk has all that was written so far.
     pub(super) fn flush(&self) -> Result<(), Error> {
-        let Home::File { path, .. } = &self.home else { return Ok(()) };
-        self.memory.flush().map_err(|error| Error::cannot("flush the file")(error).at(Some(path)))
+        let Home::File(link) = &self.home else { return Ok(()) };
+        link.check()?;
+        self.memory.flush().map_err(|error| Error::cannot("flush the file")(error).at(self.path()))
     }
 }
 
@@ -248,19 +315,4 @@ fn read_header(file: &File, kind: Kind) -> Result<Header, Error> {
         .map_err(&cannot_read)?;
     // The length is read last, since an upgrade makes the file longer before it writes the header.
     Header::parse(&start, file.metadata().map_err(&cannot_read)?.len(), kind)
-}
-
-/// Polls, so that a holder that is stopped ends in an error and not in a wait without end.
-fn lock(file: &File) -> Result<FileLock, Error> {
-    const POLLS: u32 = 5_000;
-    let cannot_lock = Error::cannot("lock the file");
-    let lock = FileLock::new(file).map_err(&cannot_lock)?;
-    for _ in 0..POLLS {
-        match lock.try_lock() {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            outcome => return outcome.map(|()| lock).map_err(cannot_lock),
-        }
-        thread::sleep(Duration::from_millis(1));
-    }
-    Err(Error::new(ErrorKind::Busy, "another process is changing the limit, and may be stopped"))
 }

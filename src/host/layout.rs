@@ -3,6 +3,7 @@
 use std::format;
 use std::time::Duration;
 
+use super::annex::Annex;
 use super::error::{Error, ErrorKind};
 use super::file::{Blank, SharedFile};
 use super::header::{Kind, Shape, mismatch};
@@ -38,7 +39,7 @@ pub(super) enum Algorithm {
 }
 
 impl Algorithm {
-    fn of(rule: Rule) -> Self {
+    pub(super) fn of(rule: Rule) -> Self {
         match rule.kind() {
             RuleKind::TokenBucket(_) => Self::Bucket,
             RuleKind::FixedWindow(_) => Self::Fixed,
@@ -47,7 +48,7 @@ impl Algorithm {
         }
     }
 
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Bucket => "a token bucket",
             Self::Fixed => "a fixed window",
@@ -92,12 +93,13 @@ impl Layout {
     }
 
     fn body_len(self, is_version_1: bool) -> u64 {
-        (match self.algorithm {
+        let counts = match self.algorithm {
             Algorithm::Bucket if is_version_1 => ASIDES,
             Algorithm::Bucket => ASIDES + size_of::<AsideWords>(),
             Algorithm::Fixed | Algorithm::Aligned => HINT,
             Algorithm::Sliding => CELLS + self.cells() * size_of::<AtomicU128>(),
-        }) as u64
+        } as u64;
+        if is_version_1 { counts } else { Annex::end_after(counts) }
     }
 
     pub(super) fn shape(self) -> Shape {
@@ -174,12 +176,6 @@ impl Layout {
 
 /// A window's rule as [`StoredTerms`].
 pub(super) fn to_words(rule: Rule) -> [u64; 3] {
-    let (period, boundary) = match rule.kind() {
-        RuleKind::TokenBucket(quota) => (quota.period(), Timestamp::ZERO),
-        RuleKind::FixedWindow(window) | RuleKind::SlidingWindow(window) => {
-            (window.period(), Timestamp::ZERO)
-        }
-        RuleKind::AlignedWindow(window, boundary) => (window.period(), boundary),
-    };
-    [rule.limit(), saturating_nanos(period), boundary.as_nanos()]
+    let [_, terms @ ..] = rule.to_words();
+    terms
 }

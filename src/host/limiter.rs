@@ -1,5 +1,6 @@
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 use super::clock::HostClock;
 use super::error::Error;
@@ -7,15 +8,16 @@ use super::file::{Blank, SharedFile};
 use super::layout::Layout;
 use super::mapped::{Expected, Mapped};
 use super::options::Options;
+use crate::limit::Control;
 use crate::limiter::limit_by_front;
-use crate::rule::Rule;
+use crate::rule::{Rule, Usage};
 use crate::time::{Clock, Timestamp};
 
 /// One limit for all processes that open its file. It outlives them.
 ///
 /// It is an [`Adjustable`](crate::Adjustable), a [`FixedWindow`](crate::FixedWindow) or a
 /// [`SlidingWindow`](crate::SlidingWindow) whose state is in the file, and it answers as those do.
-/// A take is one compare-and-swap, with no lock and no system call, so a process that is killed or
+/// A take is one compare-and-swap, with no lock, so a process that is killed or
 /// stopped in one holds up nobody. Waiters keep no order, and look again every 50 ms at least.
 ///
 /// ```
@@ -43,12 +45,14 @@ pub struct HostLimiter<C = HostClock> {
 impl HostLimiter {
     /// Joins the limit at `path`, or first makes it, full, in a file that is private to its owner.
     ///
-    /// The rule in a file that exists wins over `rule`, so that a restart does not undo an
-    /// operator's change. [`rule`](HostLimiter::rule) tells which is in force.
+    /// The file remembers the rule that a program last declared here. If `rule` is that one, nothing
+    /// changes, so a restart does not undo an operator's change. Another `rule` is a new deployment's,
+    /// and is put in force as by [`set_rule`](HostLimiter::set_rule). If no rule was ever declared, as
+    /// in a file of version 1, the stricter of `rule` and the file's holds.
     ///
     /// # Errors
-    /// As for [`attach`](HostLimiter::attach); if the file holds another algorithm; if it cannot be
-    /// made, as on a full disk; and for a sliding window of more than 10,000,000.
+    /// As for [`attach`](HostLimiter::attach) and `set_rule`; if the file cannot be made, as on a full
+    /// disk; and for a sliding window of more than 10,000,000.
     pub fn open(path: impl AsRef<Path>, rule: impl Into<Rule>) -> Result<Self, Error> {
         Self::open_with(path, rule, Options::new())
     }
@@ -63,15 +67,19 @@ impl HostLimiter {
         options: Options,
     ) -> Result<Self, Error> {
         let rule = rule.into();
+        let limiter = Self::join(path.as_ref(), rule, options)?;
+        limiter.mapped.declare(rule)?;
+        Ok(limiter)
+    }
+
+    /// Joins the limit at `path` as it is, or first makes it with `rule`.
+    pub(super) fn join(path: &Path, rule: Rule, options: Options) -> Result<Self, Error> {
         let layout = Layout::new(rule, options.max_limit)?;
-        let fill = |body: &mut Blank| layout.fill(body, rule);
-        Self::on(SharedFile::open(
-            path.as_ref(),
-            options,
-            layout.shape(),
-            fill,
-            &Expected(Some(rule)),
-        )?)
+        let fill = |body: &mut Blank| {
+            layout.fill(body, rule);
+            body.annex().declaration.record(rule, || {});
+        };
+        Self::on(SharedFile::open(path, options, layout.shape(), fill, &Expected(Some(rule)))?)
     }
 
     /// Joins the limit at `path`, whatever its rule. It never makes a file.
@@ -95,6 +103,28 @@ impl HostLimiter {
         Self::on(SharedFile::attach(path.as_ref(), &Expected(None))?)
     }
 
+    /// A copy of the limit at `path`, to look at. It needs only permission to read the file.
+    ///
+    /// The copy is a limit [in the process](HostLimiter::in_process): what is taken from it or changed
+    /// in it never reaches the file. It may miss what others do later, so make one for each look.
+    ///
+    /// ```
+    /// use penstock::host::HostLimiter;
+    /// use penstock::{Control, Limit, Quota};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("orders.limit");
+    /// HostLimiter::open(&path, Quota::per_hour(10))?.try_acquire(7)?;
+    /// assert_eq!(HostLimiter::copy_of(&path)?.usage().used(), 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`attach`](HostLimiter::attach), but the file is opened for reading.
+    pub fn copy_of(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::on(SharedFile::copy_of(path.as_ref(), &Expected(None))?)
+    }
+
     /// A limit of this process alone, with no file, on any system. It is for programs in which the
     /// rule, and whether to share it, come from configuration. A forked child gets a copy.
     ///
@@ -116,11 +146,16 @@ impl HostLimiter {
     }
 
     fn on(file: SharedFile) -> Result<Self, Error> {
-        Ok(Self { clock: file.clock().clone(), mapped: Mapped::new(file)? })
+        let limiter = Self { clock: file.clock().clone(), mapped: Mapped::new(file)? };
+        limiter.mapped.mend().map(|()| limiter)
     }
 
     /// Reads `clock` instead of the file's. All who share the file must then read the same one.
+    ///
+    /// It is the file's clock that notices when the file is deleted. Such a handle notices only in
+    /// [`flush`](HostLimiter::flush) and [`set_rule`](HostLimiter::set_rule), so call `flush` on a timer.
     pub fn with_clock<C: Clock>(self, clock: C) -> HostLimiter<C> {
+        self.mapped.file.annex().note_clock(&clock, &self.clock);
         HostLimiter { mapped: self.mapped, clock }
     }
 
@@ -131,9 +166,16 @@ impl HostLimiter {
 }
 
 impl<C: Clock> HostLimiter<C> {
-    /// The rule in force.
+    /// The rule in force. In a [`VenueLimit`](crate::VenueLimit)'s file it is the venue's rule, and
+    /// the limit keeps to one that is stricter by the [margin](HostLimiter::margin).
     pub fn rule(&self) -> Rule {
         self.mapped.rule()
+    }
+
+    /// The [margin](crate::VenueClock::margin) that the limit keeps, if the file is a
+    /// [`VenueLimit`](crate::VenueLimit)'s.
+    pub fn margin(&self) -> Option<Duration> {
+        self.mapped.published().map(|published| published.margin)
     }
 
     /// The most that [`set_rule`](HostLimiter::set_rule) can raise a sliding window's limit to. Other
@@ -151,6 +193,8 @@ impl<C: Clock> HostLimiter<C> {
     /// - A sliding window's grants that still count do so for the new period. One that has expired
     ///   may count again under a longer period, but only if the log still holds it.
     ///
+    /// In a venue's file, give the rule as the venue publishes it. The margin stays.
+    ///
     /// If the caller is killed halfway, the change has happened or has not.
     ///
     /// ```
@@ -166,7 +210,8 @@ impl<C: Clock> HostLimiter<C> {
     ///
     /// # Errors
     /// If `rule` is of another algorithm, or above a sliding window's
-    /// [room](Options::with_max_limit); or if the lock that setters share cannot be had.
+    /// [room](Options::with_max_limit); if the lock that setters share cannot be had; or if the
+    /// file has been deleted or replaced.
     pub fn set_rule(&self, rule: impl Into<Rule>) -> Result<(), Error> {
         self.set_rule_at(rule, self.clock.now())
     }
@@ -176,9 +221,7 @@ impl<C: Clock> HostLimiter<C> {
     /// # Errors
     /// As for `set_rule`.
     pub fn set_rule_at(&self, rule: impl Into<Rule>, now: Timestamp) -> Result<(), Error> {
-        let rule = rule.into();
-        self.mapped.layout.check_change(rule).map_err(|error| error.at(self.path()))?;
-        self.mapped.file.as_only_setter(|| self.mapped.set_rule(rule, now))
+        self.mapped.set_rule(rule.into(), now)
     }
 
     /// Stops the limit for all processes, until somebody calls [`resume`](HostLimiter::resume).
@@ -233,7 +276,7 @@ impl<C: Clock> HostLimiter<C> {
     /// can lose what was not flushed; the death of a process loses nothing.
     ///
     /// # Errors
-    /// If the disk fails.
+    /// If the disk fails, or the file has been deleted or replaced.
     pub fn flush(&self) -> Result<(), Error> {
         self.mapped.file.flush()
     }
@@ -244,12 +287,24 @@ impl<C: Clock> HostLimiter<C> {
     }
 
     #[inline(always)]
-    fn home(&self) -> &Mapped {
+    pub(super) fn home(&self) -> &Mapped {
         &self.mapped
     }
 }
 
-limit_by_front!(HostLimiter: Settle, Feedback, Control);
+limit_by_front!(HostLimiter: Settle, Feedback);
+
+/// In a venue's file, the usage is of the stricter rule, and shows the pause before an edge.
+impl<C: Clock> Control for HostLimiter<C> {
+    fn usage_at(&self, now: Timestamp) -> Usage {
+        let usage = self.front().usage_at(now);
+        self.mapped.edges().map_or(usage, |edges| edges.usage(now, usage))
+    }
+
+    fn reset_at(&self, now: Timestamp) {
+        self.front().reset_at(now);
+    }
+}
 
 impl<C: Clock> fmt::Debug for HostLimiter<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,18 +2,19 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::CString;
+use std::ffi::{CString, c_int};
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{format, io, process};
 
 use super::clock::Boot;
 use super::error::{Error, ErrorKind};
-use super::header::checksum;
+use super::link::Loss;
 use crate::sync::AtomicU128;
 
 /// Fails where a file cannot be shared, so it comes before any other call here.
@@ -22,9 +23,53 @@ pub(super) fn this_boot() -> Result<Boot, Error> {
         let message = "sharing a limit needs a 128-bit compare-and-swap, which this CPU lacks";
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
-    let id = fs::read("/proc/sys/kernel/random/boot_id")
-        .map_err(Error::cannot("read the boot's id from /proc"))?;
-    Ok(Boot { id: checksum(&id), began: crate::time::boot_offset() })
+    super::boot::read(Path::new("/proc"))
+}
+
+/// Every process that has a file open holds a shared lock on this byte, until it closes it or dies.
+const IN_USE_BYTE: libc::off_t = 0;
+/// See [`FileLock`].
+const SETTERS_BYTE: libc::off_t = 1;
+
+/// Runs one of `fcntl`'s commands for a lock of `kind` on one byte, and tells the kind that it leaves.
+fn lock_byte(file: &File, command: c_int, kind: c_int, byte: libc::off_t) -> io::Result<c_int> {
+    // SAFETY: zeros are valid for this C structure.
+    let mut lock: libc::flock = unsafe { core::mem::zeroed() };
+    (lock.l_type, lock.l_start, lock.l_len) = (kind as libc::c_short, byte, 1);
+    // SAFETY: the descriptor is open, and the pointer is to a live local.
+    succeeded(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) })?;
+    Ok(lock.l_type.into())
+}
+
+/// Whether another opening of the file has called [`mark_in_use`], and is still open.
+pub(super) fn is_in_use(file: &File) -> bool {
+    lock_byte(file, libc::F_OFD_GETLK, libc::F_WRLCK, IN_USE_BYTE)
+        .is_ok_and(|it| it != libc::F_UNLCK)
+}
+
+/// Where the system has no such locks, openers judge the file's clock by its time alone.
+pub(super) fn mark_in_use(file: &File) {
+    let _ = lock_byte(file, libc::F_OFD_SETLK, libc::F_RDLCK, IN_USE_BYTE);
+}
+
+/// A path that leads nowhere proves nothing, since this process may have changed its root or its user.
+pub(super) fn loss_of(file: &File, path: &Path) -> Option<Loss> {
+    let own = file.metadata().ok()?;
+    if own.nlink() == 0 {
+        return Some(Loss::Deleted);
+    }
+    let named = fs::metadata(path).ok()?;
+    ((named.dev(), named.ino()) != (own.dev(), own.ino())).then_some(Loss::Replaced)
+}
+
+/// # Safety
+/// The `len` bytes at `start` must be a mapping of `file` from its beginning.
+pub(super) unsafe fn remap_privately(file: &File, start: *mut u8, len: usize) -> io::Result<()> {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let kind = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+    // SAFETY: the kernel replaces the mapping in one step, by one of the same bytes.
+    let mapped = unsafe { libc::mmap(start.cast(), len, access, kind, file.as_raw_fd(), 0) };
+    if mapped == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Makes `file` at least `len` bytes long, with zeros that have their blocks. A write to a hole in a
@@ -86,31 +131,58 @@ impl Drop for Draft {
     }
 }
 
-/// The setters' lock. The kernel frees it when its process dies.
-pub(super) struct FileLock(File);
+/// The setters' lock, which is `flock` on the file. The kernel frees it when its process dies.
+///
+/// Such a lock belongs to an opening of the file, which threads and forked children share. So a
+/// setter opens the file anew. One that may no longer do so, as after it has dropped its privileges,
+/// locks the opening that it has, and first keeps out those who share that: other threads by
+/// [`SHARER`], and other processes by a record lock on [`SETTERS_BYTE`].
+pub(super) enum FileLock<'a> {
+    Own(File),
+    Shared(&'a File),
+}
 
-impl FileLock {
-    /// Opens `file` anew: a lock belongs to an opening, which threads and forked children share.
-    pub(super) fn new(file: &File) -> io::Result<Self> {
-        File::open(path_of(file)).map(Self)
-    }
+/// The id of this process while one of its threads locks a shared opening. A forked child finds its
+/// parent's id, which does not hold it up.
+static SHARER: AtomicU32 = AtomicU32::new(0);
 
+impl<'a> FileLock<'a> {
     /// Fails with `WouldBlock` while another holds it.
-    pub(super) fn try_lock(&self) -> io::Result<()> {
-        self.flock(libc::LOCK_EX | libc::LOCK_NB)
-    }
-
-    fn flock(&self, operation: libc::c_int) -> io::Result<()> {
-        // SAFETY: the call takes no pointer, and the descriptor is open.
-        succeeded(unsafe { libc::flock(self.0.as_raw_fd(), operation) })
+    pub(super) fn try_new(file: &'a File) -> io::Result<Self> {
+        let take = |file: &File| flock(file, libc::LOCK_EX | libc::LOCK_NB);
+        if let Ok(own) = File::open(path_of(file)) {
+            return take(&own).map(|()| Self::Own(own));
+        }
+        // Acquire, with the Release in `drop`: the last setter's writes come first.
+        if SHARER.swap(process::id(), Ordering::Acquire) == process::id() {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        if let Err(error) = lock_byte(file, libc::F_SETLK, libc::F_WRLCK, SETTERS_BYTE) {
+            SHARER.store(0, Ordering::Release);
+            return Err(error);
+        }
+        let lock = Self::Shared(file);
+        take(file).map(|()| lock)
     }
 }
 
-impl Drop for FileLock {
+impl Drop for FileLock<'_> {
     fn drop(&mut self) {
-        // Closing is not enough if another thread has forked meanwhile.
-        let _ = self.flock(libc::LOCK_UN);
+        match self {
+            // Closing is not enough if another thread has forked meanwhile.
+            Self::Own(file) => _ = flock(file, libc::LOCK_UN),
+            Self::Shared(file) => {
+                let _ = flock(file, libc::LOCK_UN);
+                let _ = lock_byte(file, libc::F_SETLK, libc::F_UNLCK, SETTERS_BYTE);
+                SHARER.store(0, Ordering::Release);
+            }
+        }
     }
+}
+
+fn flock(file: &File, operation: c_int) -> io::Result<()> {
+    // SAFETY: the call takes no pointer, and the descriptor is open.
+    succeeded(unsafe { libc::flock(file.as_raw_fd(), operation) })
 }
 
 fn private_file() -> OpenOptions {

@@ -6,7 +6,8 @@ use super::header::Kind;
 use super::layout::{
     ASIDES, Algorithm, CELLS, COUNT, HINT, Layout, PAUSE, StoredTerms, TERMS, to_words,
 };
-use crate::denied::Denied;
+use super::link::Close;
+use crate::denied::{Denied, Reason};
 use crate::limit::Receipt;
 use crate::limiter::{
     AsideWords, Bucket, BucketWords, Fixed, Holds, Home, Keeper, Log, Now, Pause, Sliding,
@@ -14,6 +15,7 @@ use crate::limiter::{
 use crate::rule::{Correction, Gcra, Rule, RuleKind, Terms, Usage, Window};
 use crate::sync::{AtomicU64, Memo};
 use crate::time::Timestamp;
+use crate::venue::Published;
 
 /// What an opener expects of a limit's file: the algorithm of a rule, or any.
 pub(super) struct Expected(pub(super) Option<Rule>);
@@ -24,13 +26,27 @@ impl Format for Expected {
     fn check(&self, file: &SharedFile) -> Result<u64, Error> {
         let layout = Layout::read(file)?;
         layout.check_rule(file)?;
-        self.0.map_or(Ok(()), |rule| layout.check_algorithm(rule))?;
+        // A file that is refused must be left as it is, and so not upgraded. Any other file is asked
+        // later, since a venue's can count by another algorithm than it publishes.
+        if let Some(rule) = self.0.filter(|_| file.is_version_1()) {
+            layout.check_algorithm(rule)?;
+        }
         Ok(layout.shape().body_len)
     }
 
     /// Zeros are right for all the new words.
     fn upgrade(&self, file: &SharedFile) -> Result<(), Error> {
         Layout::read(file).map(|layout| pause_in(file, layout).upgrade())
+    }
+
+    /// The stop makes a take ask [`Home::check`] for its reason.
+    fn closer(&self, file: &SharedFile) -> Result<Close, Error> {
+        let offset = match Layout::read(file)?.algorithm {
+            Algorithm::Bucket => core::mem::offset_of!(BucketWords, pause),
+            _ => PAUSE,
+        };
+        let pause = file.slab::<Pause>(offset, 1);
+        Ok(std::boxed::Box::new(move || pause[0].stop()))
     }
 }
 
@@ -81,7 +97,20 @@ impl Mapped {
         pause_in(&self.file, self.layout)
     }
 
-    pub(super) fn rule(&self) -> Rule {
+    #[inline(always)]
+    pub(super) fn is_venues(&self) -> bool {
+        self.file.clock().time_base().is_on_venues_time()
+    }
+
+    /// The venue's terms, if they have a pause before each edge.
+    #[inline]
+    pub(super) fn edges(&self) -> Option<Published> {
+        (self.layout.algorithm == Algorithm::Aligned && self.is_venues())
+            .then(|| self.published())?
+    }
+
+    /// The rule that the file counts by.
+    pub(super) fn own_rule(&self) -> Rule {
         let terms = self.layout.terms(self.file.get::<StoredTerms>(TERMS).read());
         let window = Window::from_parts(terms.limit, terms.period);
         match (self.any(), terms.boundary) {
@@ -93,7 +122,7 @@ impl Mapped {
     }
 
     /// Puts `rule` in force, which [`Layout::check_change`] has passed. For one setter at a time.
-    pub(super) fn set_rule(&self, rule: Rule, now: Timestamp) {
+    pub(super) fn set_own_rule(&self, rule: Rule, now: Timestamp) {
         match (self.any(), rule.kind()) {
             (AnyHome::Bucket(bucket), RuleKind::TokenBucket(quota)) => {
                 return bucket.set_quota(quota, now);
@@ -144,9 +173,19 @@ impl Mapped {
         let now = Now::given(now);
         match self.layout.algorithm {
             Algorithm::Fixed => dispatch!(self.home_of(Algorithm::Fixed), take(n, keep, now)),
+            Algorithm::Aligned if self.is_venues() => self.take_between_edges(n, keep, now.time()),
             Algorithm::Aligned => dispatch!(self.home_of(Algorithm::Aligned), take(n, keep, now)),
             _ => dispatch!(self.home_of(Algorithm::Sliding), take(n, keep, now)),
         }
+    }
+
+    #[inline(never)]
+    fn take_between_edges(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
+        let (aligned, time) = (|| self.home_of(Algorithm::Aligned), Now::given(now));
+        let take = || dispatch!(aligned(), take(n, keep, time));
+        let Some(published) = self.published() else { return take() };
+        let need = n.saturating_add(keep);
+        published.take(now, || dispatch!(aligned(), check(need, time)), take)
     }
 }
 
@@ -165,6 +204,10 @@ impl Keeper for &Mapped {
     }
 
     fn as_only_setter(&self, set: impl FnOnce()) -> bool {
+        let set = || {
+            set();
+            Ok(())
+        };
         self.file.as_only_setter(set).is_ok()
     }
 }
@@ -184,7 +227,16 @@ impl Home for &Mapped {
     }
 
     fn check(self, n: u64, now: Now<'_>) -> Result<(), Denied> {
-        dispatch!(self.any(), check(n, now))
+        if self.file.is_lost() {
+            return Err(Denied::new(Reason::Unavailable, None));
+        }
+        let verdict = dispatch!(self.any(), check(n, now));
+        self.edges().map_or(verdict, |edges| edges.check(now.time(), verdict))
+    }
+
+    fn available(self, now: Now<'_>) -> u64 {
+        let is_clear = self.edges().is_none_or(|edges| edges.is_clear(now.time()));
+        if is_clear { dispatch!(self.any(), available(now)) } else { 0 }
     }
 
     fn usage(self, now: Now<'_>) -> Usage {

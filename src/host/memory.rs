@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 
+use super::annex::Annex;
+use super::declared::Declaration;
 use super::time_base::TimeBase;
 use crate::limiter::{BucketWords, FixedWords, Pause, Refunds};
 use crate::slab::{Slab, Words};
@@ -25,6 +27,10 @@ unsafe impl Words for FixedWords {}
 unsafe impl Words for BucketWords {}
 // SAFETY: `repr(C)`, of atomic integers.
 unsafe impl Words for TimeBase {}
+// SAFETY: `repr(C)`, of atomic integers.
+unsafe impl Words for Annex {}
+// SAFETY: `repr(transparent)` over a `Versioned`.
+unsafe impl Words for Declaration {}
 // SAFETY: `repr(C)`, of atomic integers.
 unsafe impl<const N: usize> Words for Versioned<N> {}
 
@@ -49,6 +55,25 @@ impl Memory {
     /// The first `len` bytes of `file`, which must have as many for as long as this lives.
     pub(super) fn of_file(file: &File, len: u64) -> io::Result<Self> {
         MmapOptions::new().len(mapped_len(len)?).map_raw(file).map(Self::new)
+    }
+
+    /// The same bytes of a `file` that need only be readable. What is written stays in this process.
+    pub(super) fn copy_of(file: &File, len: u64) -> io::Result<Self> {
+        // SAFETY: no reference to the bytes is made but to atomics, which others may change.
+        let map =
+            unsafe { MmapOptions::new().len(mapped_len(len)?).no_reserve_swap().map_copy(file) };
+        map.map(|map| Self::new(map.into()))
+    }
+
+    /// From now on, what is written stays in this process. This must be a mapping of `file`.
+    pub(super) fn stop_sharing(&self, file: &File) -> io::Result<()> {
+        // SAFETY: the range is this mapping of `file`, so it holds the same bytes afterwards.
+        unsafe { super::os::remap_privately(file, self.map.as_mut_ptr(), self.len) }
+    }
+
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.len
     }
 
     /// Zeros, of which a forked child gets a copy.

@@ -8,16 +8,18 @@ use super::error::Error;
 use super::file::{Blank, SharedFile};
 use super::options::Options;
 use super::table_layout::{AnyTable, TableLayout};
+use super::tiers::{Tiers, checked_rules};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Moment};
 use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, decide_in_runs, tiered_calls};
 use crate::limiter::{Front, Tiered, twins};
-use crate::rule::Quota;
+use crate::rule::{Quota, Rule, RuleKind};
 use crate::time::{Clock, Timestamp};
 
 /// A [`Tiered`] table for all processes that open its file. It outlives them.
 ///
-/// Its calls are those of `Tiered`, on keys of bytes, and what that says of them holds here. A process
+/// Its calls are those of `Tiered`, on keys of bytes, and what that says of them holds here. A tier can
+/// also be a fixed or aligned window, which counts as [`KeyedWindow`](crate::KeyedWindow) does. A process
 /// that is killed or stopped in one holds up no take, and ties up no slot. If it was placing a ban,
 /// that may not hold: place it again. The file takes 116 bytes for
 /// each key of capacity, and holds no key: only a fingerprint under the file's own random hash key.
@@ -50,13 +52,33 @@ pub struct HostTable<C = HostClock> {
 impl HostTable {
     /// Joins the table at `path`, or first makes it, in a file that is private to its owner.
     ///
-    /// The tiers and the capacity of a file that exists win over these, so that a restart does not undo
-    /// an operator's change.
+    /// Each tier is a [`Quota`], or a [`Rule`] for a token bucket or a fixed or aligned window.
+    ///
+    /// In a file that exists, each tier is declared as by [`HostLimiter::open`](super::HostLimiter::open):
+    /// a changed rule is put in force, and an operator's change survives a restart. New tiers are added.
+    /// Tiers beyond those given stay, as does a larger capacity, since other processes may use them.
+    ///
+    /// ```
+    /// use penstock::host::HostTable;
+    /// use penstock::{Rule, Window};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("logins.limit");
+    /// let logins = HostTable::open(&path, &[Rule::fixed_window(Window::per_minute(5))], 10_000)?;
+    /// assert!(logins.try_acquire(b"ada", 0, 5).is_ok());
+    /// assert!(logins.try_acquire(b"ada", 0, 1).is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
-    /// As for [`attach`](HostTable::attach); if the file cannot be made, as on a full disk; and if there
-    /// are no tiers or more than 64, or `capacity` is zero or above 268,435,456.
-    pub fn open(path: impl AsRef<Path>, tiers: &[Quota], capacity: usize) -> Result<Self, Error> {
+    /// As for [`attach`](HostTable::attach) and [`set_rule`](HostTable::set_rule); if the file cannot be
+    /// made, as on a full disk; if there are no tiers or more than 64, or `capacity` is zero or above
+    /// 268,435,456; and if the file has too little room, which cannot grow.
+    pub fn open(
+        path: impl AsRef<Path>,
+        tiers: &[impl Into<Rule> + Copy],
+        capacity: usize,
+    ) -> Result<Self, Error> {
         Self::open_with(path, tiers, capacity, Options::new())
     }
 
@@ -66,14 +88,16 @@ impl HostTable {
     /// As for `open`, and if the mode is out of range.
     pub fn open_with(
         path: impl AsRef<Path>,
-        tiers: &[Quota],
+        tiers: &[impl Into<Rule> + Copy],
         capacity: usize,
         options: Options,
     ) -> Result<Self, Error> {
-        let layout = TableLayout::new(tiers.len(), capacity)?;
-        let fill = |body: &mut Blank| TableLayout::fill(body, tiers);
+        let (rules, layout) = (checked_rules(tiers)?, TableLayout::new(capacity)?);
+        let fill = |body: &mut Blank| layout.fill(body, &rules);
         let file = SharedFile::open(path.as_ref(), options, layout.shape(), fill, &AnyTable);
-        file.and_then(Self::on)
+        let table = Self::on(file?)?;
+        table.tiers().declare(&rules, capacity)?;
+        Ok(table)
     }
 
     /// Joins the table at `path`, whatever its tiers. It never makes a file.
@@ -89,9 +113,17 @@ impl HostTable {
     ///
     /// # Errors
     /// If a size is out of range, or there is no memory.
-    pub fn in_process(tiers: &[Quota], capacity: usize) -> Result<Self, Error> {
-        let shape = TableLayout::new(tiers.len(), capacity)?.shape();
-        Self::on(SharedFile::private(shape, |body| TableLayout::fill(body, tiers))?)
+    pub fn in_process(tiers: &[impl Into<Rule> + Copy], capacity: usize) -> Result<Self, Error> {
+        let (rules, layout) = (checked_rules(tiers)?, TableLayout::new(capacity)?);
+        Self::on(SharedFile::private(layout.shape(), |body| layout.fill(body, &rules))?)
+    }
+
+    /// A copy of the table at `path` to look at, as for [`HostLimiter::copy_of`](super::HostLimiter::copy_of).
+    ///
+    /// # Errors
+    /// As for [`attach`](HostTable::attach), but the file is opened for reading.
+    pub fn copy_of(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::on(SharedFile::copy_of(path.as_ref(), &AnyTable)?)
     }
 
     fn on(file: SharedFile) -> Result<Self, Error> {
@@ -102,8 +134,9 @@ impl HostTable {
         Ok(Self { file, table, hasher })
     }
 
-    /// Reads `clock` instead of the file's. All who share the file must then read the same one.
+    /// Reads `clock` instead of the file's. See [`HostLimiter::with_clock`](super::HostLimiter::with_clock).
     pub fn with_clock<C: Clock>(self, clock: C) -> HostTable<C> {
+        self.file.annex().note_clock(&clock, self.file.clock());
         HostTable { file: self.file, table: self.table.with_clock(clock), hasher: self.hasher }
     }
 
@@ -123,12 +156,24 @@ impl<C> HostTable<C> {
 
     /// The number of tiers.
     pub fn tier_count(&self) -> usize {
-        self.table.tier_count()
+        self.table.tiers_in_use().len()
     }
 
-    /// The quota in force in `tier`, if there is such a tier.
+    /// The quota in force in `tier`, if there is such a tier and it is a token bucket.
     pub fn quota(&self, tier: usize) -> Option<Quota> {
-        self.table.quota(tier)
+        match self.rule(tier)?.kind() {
+            RuleKind::TokenBucket(quota) => Some(quota),
+            _ => None,
+        }
+    }
+
+    /// The rule in force in `tier`, if there is such a tier.
+    pub fn rule(&self, tier: usize) -> Option<Rule> {
+        self.table.all_tiers().get(tier)?.rule()
+    }
+
+    fn tiers(&self) -> Tiers<'_, C> {
+        Tiers { file: &self.file, table: &self.table }
     }
 
     /// The number of keys that the table was sized for.
@@ -144,7 +189,7 @@ impl<C> HostTable<C> {
     /// See [`HostLimiter::flush`](super::HostLimiter::flush).
     ///
     /// # Errors
-    /// If the disk fails.
+    /// If the disk fails, or the file has been deleted or replaced.
     pub fn flush(&self) -> Result<(), Error> {
         self.file.flush()
     }
@@ -178,17 +223,29 @@ impl<C: Clock> HostTable<C> {
         /// ```
         ///
         /// # Errors
-        /// If there is no such tier, or the lock that setters share cannot be had.
+        /// As for [`set_rule`](HostTable::set_rule).
         pub fn set_quota / set_quota_at(&self, tier: usize, quota: Quota; now) -> Result<(), Error> {
-            let set = self.file.as_only_setter(|| self.table.set_quota_from(tier, quota, now()))?;
-            set.map_err(|error| Error::from(error).at(self.path()))
+            self.tiers().set_rule(tier, quota.into(), now)
+        }
+    }
+
+    twins! {
+        /// [`set_quota`](HostTable::set_quota) for a tier of any algorithm. A window keeps its counts,
+        /// and only its limit can change.
+        ///
+        /// # Errors
+        /// If there is no such tier; if `rule` has another algorithm, or a window other edges or a limit
+        /// that does not fit a key's slot; if the lock that setters share cannot be had; or if the file
+        /// has been deleted or replaced.
+        pub fn set_rule / set_rule_at(&self, tier: usize, rule: Rule; now) -> Result<(), Error> {
+            self.tiers().set_rule(tier, rule, now)
         }
     }
 
     twins! {
         /// How many keys hold a slot that cannot be reused yet. It reads the whole table.
         pub fn occupancy / occupancy_at(&self; now) -> usize {
-            self.table.occupancy_at(now().time())
+            self.table.occupancy_mixed(now().time())
         }
     }
 
@@ -204,7 +261,7 @@ impl<C: Clock> HostTable<C> {
 
     #[inline(always)]
     fn by_hash(&self, hash: KeyHash, tier: usize) -> Front<'_, KeyHome<'_, impl KeyRule>, C> {
-        self.table.by_hash(hash, tier)
+        self.table.by_hash_mixed(hash, tier)
     }
 }
 

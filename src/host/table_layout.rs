@@ -1,14 +1,17 @@
 //! Where a table's words lie in the body of its file. `docs/host.md` has the same as a table.
 
+use super::annex::Annex;
+use super::declared::Declaration;
 use super::error::Error;
 use super::file::{Blank, Format, SharedFile};
 use super::header::{Kind, Shape};
+use super::link::Close;
 use crate::config_error::ConfigError;
 use crate::limiter::keyed::{
-    HoldTable, KeyTable, LinePair, Table, TableHeader, Tier, check_capacity, check_tiers,
-    debts_capacity,
+    HoldTable, KeyTable, LinePair, MAX_TIERS, Table, TableHeader, Tier, check_capacity,
+    check_tiers, debts_capacity,
 };
-use crate::rule::{Quota, Rate};
+use crate::rule::{Rate, Rule};
 use crate::slab::Slab;
 use crate::sync::{AtomicU64, Ordering};
 
@@ -26,6 +29,7 @@ const _: () = assert!(size_of::<LinePair>() == PAIR as usize);
 
 #[derive(Clone, Copy)]
 pub(super) struct TableLayout {
+    /// How many tiers there is room for. Version 1 left none to spare.
     tiers: usize,
     capacity: usize,
     /// Whether version 1 made the file. Its small table of holds then still lies after the debts.
@@ -33,7 +37,12 @@ pub(super) struct TableLayout {
 }
 
 impl TableLayout {
-    pub(super) fn new(tiers: usize, capacity: usize) -> Result<Self, ConfigError> {
+    /// For a new file.
+    pub(super) fn new(capacity: usize) -> Result<Self, ConfigError> {
+        Self::with_room(MAX_TIERS, capacity)
+    }
+
+    fn with_room(tiers: usize, capacity: usize) -> Result<Self, ConfigError> {
         check_tiers(tiers).and(check_capacity(capacity))?;
         Ok(Self { tiers, capacity, is_from_version_1: false })
     }
@@ -41,10 +50,10 @@ impl TableLayout {
     pub(super) fn read(file: &SharedFile) -> Result<Self, Error> {
         let [tiers, capacity, made_by, _] =
             file.params().map(|size| size.try_into().unwrap_or(usize::MAX));
-        let layout = Self::new(tiers, capacity).map_err(Error::damaged)?;
+        let layout = Self::with_room(tiers, capacity).map_err(Error::damaged)?;
         let layout = Self { is_from_version_1: made_by == 0, ..layout };
-        let [_, _, old_end, _, end] = layout.starts();
-        if file.body_len() != if file.is_version_1() { old_end } else { end } {
+        let end = if file.is_version_1() { layout.starts()[2] } else { layout.shape().body_len };
+        if file.body_len() != end {
             return Err(Error::damaged("its length is not that of its table"));
         }
         Ok(layout)
@@ -52,14 +61,28 @@ impl TableLayout {
 
     pub(super) fn shape(self) -> Shape {
         let params = [self.tiers as u64, self.capacity as u64, 2, 0];
-        Shape { kind: Kind::Table, params, body_len: self.starts()[4] }
+        let end = self.declaration_at(self.tiers);
+        Shape { kind: Kind::Table, params, body_len: Annex::end_after(end) }
     }
 
     /// Zeros are empty slots already.
-    pub(super) fn fill(body: &mut Blank, quotas: &[Quota]) {
-        for (tier, &quota) in quotas.iter().enumerate() {
-            body.put(TIERS + tier * size_of::<Tier>(), Tier::new(quota));
+    pub(super) fn fill(self, body: &mut Blank, rules: &[Rule]) {
+        for index in 0..self.tiers {
+            let tier = Tier::vacant();
+            if let Some(&rule) = rules.get(index) {
+                tier.install(rule);
+                body.put(self.declaration_at(index) as usize, Declaration::new(rule));
+            }
+            body.put(TIERS + index * size_of::<Tier>(), tier);
         }
+    }
+
+    pub(super) fn declarations(self, file: &SharedFile) -> &[Declaration] {
+        file.slice(self.declaration_at(0) as usize, self.tiers)
+    }
+
+    fn declaration_at(self, tier: usize) -> u64 {
+        self.starts()[4] + (tier * size_of::<Declaration>()) as u64
     }
 
     pub(super) fn tiers(self, file: &SharedFile) -> Slab<Tier> {
@@ -88,7 +111,7 @@ impl TableLayout {
         Table { header: file.slab(header, 1), pairs }
     }
 
-    /// Where these start: the debts, the holds of version 1, the holds, and their filter. Then the end.
+    /// Where these start: the debts, the holds of version 1, the holds, and their filter. Then their end.
     fn starts(self) -> [u64; 5] {
         let old_holds = LinePair::count_for(self.capacity.div_ceil(3).next_multiple_of(8));
         let (filter, holds) = HoldTable::sizes_for(self.capacity);
@@ -115,8 +138,14 @@ impl Format for AnyTable {
 
     fn check(&self, file: &SharedFile) -> Result<u64, Error> {
         let layout = TableLayout::read(file)?;
-        match layout.tiers(file).iter().position(|tier| tier.quota().is_none()) {
-            Some(tier) => Err(Error::damaged(format_args!("tier {tier} has no valid quota"))),
+        // Version 1 has only buckets, and every file has a first tier.
+        let tiers = layout.tiers(file);
+        let is_damaged = |(index, tier): (usize, &Tier)| match file.is_version_1() {
+            true => tier.quota().is_none(),
+            false => tier.rule().is_none() && (index == 0 || !tier.is_vacant()),
+        };
+        match tiers.iter().enumerate().position(is_damaged) {
+            Some(tier) => Err(Error::damaged(format_args!("tier {tier} has no valid rule"))),
             None => Ok(layout.shape().body_len),
         }
     }
@@ -133,5 +162,10 @@ impl Format for AnyTable {
             .for_each(|word| word.store(0, Ordering::Relaxed));
         layout.keys(file).holds.adopt(&layout.table(file, HOLDS_HEADER, 1));
         Ok(())
+    }
+
+    fn closer(&self, file: &SharedFile) -> Result<Close, Error> {
+        let holds = TableLayout::read(file)?.keys(file).holds;
+        Ok(std::boxed::Box::new(move || holds.close()))
     }
 }

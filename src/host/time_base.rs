@@ -2,57 +2,127 @@
 //!
 //! The file's time is the time since boot plus an offset. The first process to open the file in each
 //! boot sets the offset, so that the time goes on from the wall clock but never backwards.
+//!
+//! A container can show a boot id of its own, so another id does not prove a reboot. Each new offset
+//! can put the time up to a second ahead, and so refill the limit. The offset is therefore kept
+//! whenever the time that it gives is still plausible.
 
 use crate::rule::{join, split};
 use crate::sync::{AtomicU64, AtomicU128, Ordering, update_wide};
 use crate::time::Timestamp;
 
 /// How far ahead the ceiling is put, so that it is written once a second. No reboot is quicker.
-const CEILING_LEAD_NANOS: u64 = 1_000_000_000;
+const LEAD_NANOS: u64 = 1_000_000_000;
+/// Far more than the clocks of two processes in one boot can differ by.
+const SLACK_NANOS: u64 = 100_000_000;
+/// In [`TimeBase::quick_until`]. Every reading is later, so none is quick.
+const ON_VENUES_TIME: u64 = 1;
 
 /// The layout is part of the file's format.
 #[repr(C)]
+#[derive(Default)]
 pub(super) struct TimeBase {
     /// The hash of a boot's id in the high half, and that boot's offset, wrapping, in the low. One
-    /// CAS sets both, and nothing changes them again in that boot.
+    /// CAS sets both.
     pub(super) base: AtomicU128,
-    /// A time that no reading has passed. Relaxed: only a later boot acts on it.
+    /// A time that no reading has passed. Relaxed: an opener that reads an old value only keeps an
+    /// offset that was right until then.
     pub(super) ceiling: AtomicU64,
+    /// A reading up to this time needs nothing more done. It follows `checked_until`, or else it is
+    /// [`ON_VENUES_TIME`] for good.
+    pub(super) quick_until: AtomicU64,
+    /// When some process must next check that the file still has its name. Relaxed: it publishes no
+    /// other memory, and an old value only brings a check too many.
+    pub(super) checked_until: AtomicU64,
+}
+
+/// What a process that opens the file knows.
+pub(super) struct Opener<S, W> {
+    /// The hash of the boot's id, if that can be read.
+    pub(super) boot: Option<u64>,
+    /// Whether another process has the file open, which proves that the offset is of this boot.
+    pub(super) is_in_use: bool,
+    pub(super) since_boot: S,
+    pub(super) wall_time: W,
+}
+
+/// The offset that an opener is to use.
+#[derive(Debug, PartialEq)]
+pub(super) struct Offset {
+    pub(super) nanos: u64,
+    /// Whether this opener has set it anew, as the first after a reboot does.
+    pub(super) is_new: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Fault {
+    PastTheHorizon,
+    /// The opener's clock is so many nanoseconds behind that of the processes which use the file.
+    Behind(u64),
 }
 
 impl TimeBase {
-    /// The offset of `boot`, which this call sets if it is the first in that boot. `None` if the time
-    /// would be past the horizon.
+    /// The offset of this boot, which this call sets if it is the first in that boot.
     pub(super) fn offset(
         &self,
-        boot: u64,
-        since_boot: impl Fn() -> u64,
-        wall_time: impl Fn() -> u64,
-    ) -> Option<u64> {
+        opener: &Opener<impl Fn() -> u64, impl Fn() -> u64>,
+    ) -> Result<Offset, Fault> {
+        let horizon = Timestamp::HORIZON.as_nanos();
         let change = update_wide(&self.base, |base| {
-            let (since_boot, (id, offset)) = (since_boot(), split(base));
-            let now = if id == boot {
-                since_boot.wrapping_add(offset)
+            // The ceiling is read before the clock, so that no later reading has raised it.
+            let ceiling = self.ceiling.load(Ordering::Relaxed);
+            let (since_boot, (id, offset)) = ((opener.since_boot)(), split(base));
+            let (kept, wall_time) = (since_boot.wrapping_add(offset), (opener.wall_time)());
+            let behind = ceiling.saturating_sub(LEAD_NANOS).saturating_sub(kept);
+            let is_plausible = behind <= SLACK_NANOS && kept <= horizon;
+            let boot = opener.boot.unwrap_or(0);
+            if opener.is_in_use && is_plausible {
+                Ok(base)
+            } else if is_plausible && (opener.boot == Some(id) || wall_time <= kept + LEAD_NANOS) {
+                Ok(join(boot, offset))
+            } else if wall_time.max(ceiling) > horizon || (opener.is_in_use && kept > horizon) {
+                Err(Fault::PastTheHorizon)
+            } else if opener.is_in_use {
+                Err(Fault::Behind(behind))
             } else {
-                wall_time().max(self.ceiling.load(Ordering::Relaxed))
-            };
-            let is_in_range = now <= Timestamp::HORIZON.as_nanos();
-            is_in_range.then_some(join(boot, now.wrapping_sub(since_boot))).ok_or(())
-        });
-        change.ok().map(|change| split(change.after).1)
+                Ok(join(boot, wall_time.max(ceiling).wrapping_sub(since_boot)))
+            }
+        })?;
+        let nanos = split(change.after).1;
+        Ok(Offset { nanos, is_new: nanos != split(change.before).1 })
     }
 
-    /// Keeps the ceiling at or above a reading that is about to be used.
+    /// Whether a reading can be used as it is.
     #[inline]
-    pub(super) fn cover(&self, now: u64) {
-        if now > self.ceiling.load(Ordering::Relaxed) {
-            self.raise(now);
+    pub(super) fn is_quick(&self, now: u64) -> bool {
+        // Relaxed: a reading that is not quick goes on to `is_on_venues_time`.
+        now <= self.quick_until.load(Ordering::Relaxed)
+    }
+
+    /// Keeps the ceiling at or above a reading that is about to be used, and asks once a second
+    /// whether the file `has_its_name`. If it has not, every process asks for itself.
+    pub(super) fn cover(&self, now: u64, has_its_name: impl FnOnce() -> bool) {
+        if now <= self.checked_until.load(Ordering::Relaxed) {
+            return;
+        }
+        let until = now.saturating_add(LEAD_NANOS);
+        self.ceiling.fetch_max(until, Ordering::Relaxed);
+        if has_its_name() {
+            let raise = |old: u64| (old != ON_VENUES_TIME).then_some(old.max(until));
+            // Relaxed: see `is_quick`.
+            let _ = self.quick_until.fetch_update(Ordering::Relaxed, Ordering::Relaxed, raise);
+            self.checked_until.fetch_max(until, Ordering::Relaxed);
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn raise(&self, now: u64) {
-        self.ceiling.fetch_max(now.saturating_add(CEILING_LEAD_NANOS), Ordering::Relaxed);
+    /// From now on every reading, in every process, is moved to the venue's time.
+    pub(super) fn turn_to_venues_time(&self) {
+        // Release, with the Acquire below: whoever sees this sees what was written of the venue.
+        self.quick_until.swap(ON_VENUES_TIME, Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn is_on_venues_time(&self) -> bool {
+        self.quick_until.load(Ordering::Acquire) == ON_VENUES_TIME
     }
 }

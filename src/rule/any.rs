@@ -77,6 +77,42 @@ impl Rule {
     }
 }
 
+/// How many words a rule takes in a file.
+#[cfg(feature = "host")]
+pub(crate) const RULE_WORDS: usize = 4;
+
+#[cfg(feature = "host")]
+impl Rule {
+    /// The algorithm, from 1, then the permits, the period in nanoseconds, and the burst or the
+    /// boundary. This is part of the format of a limit's file.
+    pub(crate) fn to_words(self) -> [u64; RULE_WORDS] {
+        let words =
+            |code, window: Window, last| [code, window.limit(), window.period_nanos(), last];
+        match self.0 {
+            RuleKind::TokenBucket(quota) => {
+                [1, quota.permits(), crate::time::saturating_nanos(quota.period()), quota.burst()]
+            }
+            RuleKind::FixedWindow(window) => words(2, window, 0),
+            RuleKind::AlignedWindow(window, boundary) => words(3, window, boundary.as_nanos()),
+            RuleKind::SlidingWindow(window) => words(4, window, 0),
+        }
+    }
+
+    /// `None` if the words are no rule.
+    #[inline]
+    pub(crate) fn from_words([code, permits, period, last]: [u64; RULE_WORDS]) -> Option<Self> {
+        let period = core::time::Duration::from_nanos(period);
+        let window = || Window::new(permits, period).ok();
+        match code {
+            1 => Quota::new(permits, period).ok()?.try_with_burst(last).ok().map(Self::from),
+            2 => window().map(Self::fixed_window),
+            3 => window().map(|window| Self::aligned_window(window, Timestamp::from_nanos(last))),
+            4 => window().map(Self::sliding_window),
+            _ => None,
+        }
+    }
+}
+
 impl From<Quota> for Rule {
     fn from(quota: Quota) -> Self {
         Self::token_bucket(quota)

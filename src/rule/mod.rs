@@ -16,6 +16,8 @@ mod window;
 
 use core::time::Duration;
 
+#[cfg(feature = "host")]
+pub(crate) use any::RULE_WORDS;
 pub use any::{Rule, RuleKind};
 pub(crate) use aside::Aside;
 pub(crate) use fixed::Tally;

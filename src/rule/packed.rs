@@ -145,6 +145,12 @@ impl PackedWindow {
         if self.state_bits == 64 { floor.into() } else { self.pack(floor, self.window.limit()) }
     }
 
+    /// A state that grants nothing before `closes`, which is when some window closes.
+    #[cfg(feature = "host")]
+    pub(crate) fn used_up_until(&self, closes: Timestamp) -> u128 {
+        self.pack(self.last_closed(closes), self.window.limit())
+    }
+
     #[inline]
     fn max_count(&self) -> u64 {
         u64::MAX >> (64 - self.count_bits)
@@ -170,7 +176,7 @@ impl PackedWindow {
 
     #[inline]
     fn close_of(&self, number: u64) -> u64 {
-        (number + 1).saturating_mul(self.step).saturating_sub(self.lead)
+        number.saturating_add(1).saturating_mul(self.step).saturating_sub(self.lead)
     }
 
     /// The number and count of the window that counts a call at `now`.

@@ -2,8 +2,10 @@ use alloc::sync::Arc;
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
-use crate::sync::{AtomicU64, Ordering};
-use crate::time::{Clock, SystemClock, SystemReading, Timestamp};
+use super::estimate::{Estimate, Reply};
+#[cfg(feature = "host")]
+use super::sharing::{Files, Local, SharedClock, moved};
+use crate::time::{Clock, SystemClock, SystemReading, Timestamp, saturating_nanos};
 
 /// An estimate of a remote server's clock, such as an exchange's. That server is the *venue*.
 ///
@@ -26,12 +28,41 @@ use crate::time::{Clock, SystemClock, SystemReading, Timestamp};
 /// ```
 #[derive(Clone, Debug)]
 pub struct VenueClock<C = SystemClock> {
-    /// The bits of an `i64`: nanoseconds to add to `clock`. Relaxed: it publishes no other memory.
-    offset: Arc<AtomicU64>,
-    fastest: Duration,
+    shared: Arc<Shared>,
     slowest: Duration,
-    drift: Duration,
+    arrival: Arrival,
+    /// The file of the limit that this clone belongs to.
+    #[cfg(feature = "host")]
+    file: Option<Arc<dyn SharedClock>>,
     clock: C,
+}
+
+/// What the clones of a clock have in common.
+#[derive(Debug, Default)]
+struct Shared {
+    /// Its offset leads from the local clock to this clock's reading.
+    estimate: Estimate,
+    #[cfg(feature = "host")]
+    files: Files,
+}
+
+/// When a message can arrive, in nanoseconds after the time that a reply would tell as it leaves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Arrival {
+    pub(crate) earliest: i64,
+    pub(crate) latest: i64,
+}
+
+impl Arrival {
+    pub(crate) fn margin(self) -> Duration {
+        Duration::from_nanos(self.latest.abs_diff(self.earliest))
+    }
+
+    /// The span that covers both.
+    #[cfg(feature = "host")]
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self { earliest: self.earliest.min(other.earliest), latest: self.latest.max(other.latest) }
+    }
 }
 
 impl VenueClock {
@@ -45,21 +76,43 @@ impl VenueClock {
     pub fn new(round_trip: RangeInclusive<Duration>, drift: Duration) -> Self {
         let (one, other) = round_trip.into_inner();
         let (fastest, slowest) = (one.min(other), one.max(other));
-        Self { offset: Arc::new(AtomicU64::new(0)), fastest, slowest, drift, clock: SystemClock }
+        let nanos = |time| i64::try_from(saturating_nanos(time)).unwrap_or(i64::MAX);
+        // The reply's way here and a message's way there add up to one round trip.
+        let earliest = nanos(fastest) - nanos(drift);
+        Self {
+            shared: Arc::default(),
+            slowest,
+            arrival: Arrival { earliest, latest: nanos(slowest.saturating_add(drift)) },
+            #[cfg(feature = "host")]
+            file: None,
+            clock: SystemClock,
+        }
     }
 
-    /// Follows `clock` between syncs, instead of the system's. Call it before the first sync.
+    /// Follows `clock` between syncs, instead of the system's. Call it before the first sync, and
+    /// before you give this to a limit.
     pub fn with_clock<C: Clock>(self, clock: C) -> VenueClock<C> {
-        let Self { offset, fastest, slowest, drift, .. } = self;
-        VenueClock { offset, fastest, slowest, drift, clock }
+        VenueClock {
+            shared: self.shared,
+            slowest: self.slowest,
+            arrival: self.arrival,
+            #[cfg(feature = "host")]
+            file: self.file,
+            clock,
+        }
     }
 }
 
 impl<C: Clock> VenueClock<C> {
     /// How long after this clock's reading a message that leaves then can arrive: the spread of the
-    /// round trip, and the drift in both directions.
+    /// round trip, and the drift in both directions. A limit's file can make it larger, to cover
+    /// the other processes too.
     pub fn margin(&self) -> Duration {
-        (self.slowest - self.fastest).saturating_add(self.drift.saturating_mul(2))
+        #[cfg(feature = "host")]
+        if let Some(file) = self.followed() {
+            return file.margin();
+        }
+        self.arrival.margin()
     }
 
     /// Sets the clock by a reply that has just come, `round_trip` after its request left, and that
@@ -67,6 +120,10 @@ impl<C: Clock> VenueClock<C> {
     ///
     /// A reply that was slower than the slowest round trip is too old to go by. It changes nothing,
     /// and the answer is `false`: ask again.
+    ///
+    /// The same goes for a reply that would move a synced clock by more than a second beyond the
+    /// margin, since one wrong time would open a new window. The third such reply in a row is
+    /// believed, if they agree. That tolerance grows by a thousandth of the time since the last sync.
     #[must_use]
     pub fn sync(&self, venue_time: Timestamp, round_trip: Duration) -> bool {
         self.sync_at(venue_time, round_trip, self.clock.now())
@@ -80,19 +137,82 @@ impl<C: Clock> VenueClock<C> {
         round_trip: Duration,
         received: Timestamp,
     ) -> bool {
-        let is_fresh = round_trip <= self.slowest;
-        if is_fresh {
-            // The reply's way here and a message's way there add up to one round trip.
-            let earliest_arrival = venue_time + self.fastest - self.drift;
-            let offset = earliest_arrival.nanos_since(received);
-            self.offset.store(offset.cast_unsigned(), Ordering::Relaxed);
+        if round_trip > self.slowest {
+            return false;
         }
-        is_fresh
+        let told = Reply { offset: venue_time.nanos_since(received), time: received.as_nanos() };
+        #[cfg(feature = "host")]
+        if self.followed().is_some() {
+            return self.shared.files.offer(told, Local::read(&self.clock));
+        }
+        let own = Reply { offset: told.offset.saturating_add(self.arrival.earliest), ..told };
+        let is_believed = self.shared.estimate.offer(own, saturating_nanos(self.margin()));
+        #[cfg(feature = "host")]
+        if is_believed && !self.shared.files.is_empty() {
+            self.shared.files.offer(told, Local::read(&self.clock));
+        }
+        is_believed
+    }
+}
+
+#[cfg(feature = "host")]
+impl<C: Clock> VenueClock<C> {
+    pub(crate) fn arrival(&self) -> Arrival {
+        self.arrival
     }
 
+    /// Tells `file` what this clock knows, unless the file knows better, and gives the time by which
+    /// a limit in that file would then stamp a grant.
+    pub(crate) fn introduce(&self, file: &dyn SharedClock) -> Timestamp {
+        let (local, estimate) = (Local::read(&self.clock), file.estimate());
+        // As the time that a reply would tell, on the local clock.
+        let (own, lead) = match self.followed() {
+            Some(followed) => (followed.estimate(), -local.lead_of(followed)),
+            None => (&self.shared.estimate, 0),
+        };
+        let ahead = if self.followed().is_some() { 0 } else { self.arrival.earliest };
+        let for_file = |reply: Reply| {
+            let told = Reply { offset: reply.offset.saturating_sub(ahead), ..reply };
+            moved(told, lead.saturating_add(local.lead_of(file)))
+        };
+        match (own.last().map(for_file), estimate.last()) {
+            (Some(reply), None) => estimate.set(reply),
+            (Some(reply), Some(last)) => {
+                let margin = saturating_nanos(file.margin());
+                let is_better = reply.time > last.time && estimate.agrees_with(reply, margin);
+                if is_better || !local.is_the_systems {
+                    estimate.set(reply);
+                }
+            }
+            // A file that was synced before a reboot keeps its offset, which is the better guess.
+            (None, None) => {
+                estimate.guess(for_file(Reply { offset: own.offset(), time: 0 }).offset);
+            }
+            (None, Some(_)) => {}
+        }
+        let ahead = estimate.offset().saturating_add(self.arrival.earliest);
+        let by_file =
+            file.base_time(&mut SystemReading::default()).as_nanos().saturating_add_signed(ahead);
+        if local.is_the_systems { Timestamp::from_nanos(by_file) } else { self.now() }
+    }
+
+    /// The clock for a limit in `file`. From now on, every sync of any clone goes to that file too.
+    pub(crate) fn following(&self, file: Arc<dyn SharedClock>) -> Self
+    where
+        C: Clone,
+    {
+        self.shared.files.add(&file);
+        if Local::read(&self.clock).is_the_systems {
+            self.shared.files.first.get_or_init(|| Arc::clone(&file));
+        }
+        Self { file: Some(file), ..self.clone() }
+    }
+
+    /// `None` until the clock has been given to a file, and always on a clock of the caller's own.
     #[inline]
-    fn offset(&self) -> i64 {
-        self.offset.load(Ordering::Relaxed).cast_signed()
+    fn followed(&self) -> Option<&dyn SharedClock> {
+        let first = self.shared.files.first.get()?;
+        Some(&**self.file.as_ref().unwrap_or(first))
     }
 }
 
@@ -104,13 +224,23 @@ impl<C: Clock> Clock for VenueClock<C> {
 
     #[inline]
     fn now_sharing(&self, system: &mut SystemReading) -> Timestamp {
-        let local = self.clock.now_sharing(system);
-        Timestamp::from_nanos(local.as_nanos().saturating_add_signed(self.offset()))
+        #[cfg(feature = "host")]
+        if let Some(file) = self.followed() {
+            return file.now_sharing(system);
+        }
+        let local = self.clock.now_sharing(system).as_nanos();
+        Timestamp::from_nanos(local.saturating_add_signed(self.shared.estimate.offset()))
     }
 
     #[cfg(feature = "std")]
     fn park_until(&self, deadline: Timestamp) {
-        let local = deadline.as_nanos().saturating_add_signed(self.offset().saturating_neg());
-        self.clock.park_until(Timestamp::from_nanos(local));
+        #[cfg(feature = "host")]
+        if let Some(file) = self.followed() {
+            let wait = deadline.saturating_duration_since(file.now());
+            return self.clock.park_until(self.clock.now() + wait);
+        }
+        let behind = self.shared.estimate.offset().saturating_neg();
+        self.clock
+            .park_until(Timestamp::from_nanos(deadline.as_nanos().saturating_add_signed(behind)));
     }
 }

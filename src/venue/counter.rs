@@ -4,21 +4,25 @@ use alloc::boxed::Box;
 use core::fmt::Debug;
 use core::panic::{RefUnwindSafe, UnwindSafe};
 
+use super::margin::Published;
 use crate::config_error::ConfigError;
-#[cfg(feature = "host")]
-use crate::host::HostLimiter;
 use crate::limit::{Control, Feedback};
 use crate::limiter::{Adjustable, FixedWindow, Home, Now, SlidingWindow};
 use crate::rule::{Correction, Rule, RuleKind};
 use crate::time::Timestamp;
 
 /// Each is called with explicit times only, so its own clock is never read.
-pub(super) trait Counter:
+pub(crate) trait Counter:
     Feedback + Control + Debug + Send + Sync + UnwindSafe + RefUnwindSafe
 {
     /// Takes back `n` permits of the grant that was stamped `granted`, and tells whether it did.
     /// A bucket takes none: the venue's may have been full when it gave the credit.
     fn credit(&self, n: u64, granted: Timestamp) -> bool;
+
+    /// The venue's terms, if the counter holds them itself and keeps the pause before each edge.
+    fn published(&self) -> Option<Published> {
+        None
+    }
 }
 
 impl Counter for Adjustable {
@@ -36,13 +40,6 @@ impl Counter for FixedWindow {
 impl Counter for SlidingWindow {
     fn credit(&self, n: u64, granted: Timestamp) -> bool {
         self.give_back(n, granted)
-    }
-}
-
-#[cfg(feature = "host")]
-impl Counter for HostLimiter {
-    fn credit(&self, n: u64, granted: Timestamp) -> bool {
-        !matches!(self.rule().kind(), RuleKind::TokenBucket(_)) && self.give_back(n, granted)
     }
 }
 

@@ -1,14 +1,10 @@
 use alloc::boxed::Box;
-#[cfg(feature = "host")]
-use std::path::Path;
 
 use super::clock::VenueClock;
 use super::counter::{self, Counter};
-use super::margin::{next_clear_time, own_rule};
+use super::margin::Published;
 use crate::config_error::{ConfigError, or_panic};
-use crate::denied::{Denied, Reason};
-#[cfg(feature = "host")]
-use crate::host::{self, HostLimiter, Options};
+use crate::denied::Denied;
 use crate::limit::{
     Call, Control, Feedback, Limit, Moment, Receipt, Settle, calls_by_plumbing, forward, use_clock,
 };
@@ -53,8 +49,10 @@ use crate::time::{Clock, SystemClock, Timestamp};
 /// `docs/trading-gateway.md` builds a gateway from these.
 #[derive(Debug)]
 pub struct VenueLimit<C = SystemClock> {
-    /// The venue's rule. `counter` keeps to the stricter one that `own_rule` makes of it.
-    rule: Rule,
+    /// `counter` keeps to the stricter rule that follows from this.
+    published: Published,
+    /// False for a counter in a file, which holds the terms and keeps the pause before each edge itself.
+    keeps_the_pause: bool,
     counter: Box<dyn Counter>,
     clock: VenueClock<C>,
 }
@@ -84,74 +82,27 @@ impl<C: Clock + Clone> VenueLimit<C> {
     /// If the margin takes up all of an aligned window, or a period goes out of range with it. If
     /// any other window's limit is above 10,000,000, or there is no memory for its 16 bytes a permit.
     pub fn try_new(rule: impl Into<Rule>, clock: &VenueClock<C>) -> Result<Self, ConfigError> {
-        let rule = rule.into();
-        let counter = counter::in_process(own_rule(rule, clock.margin())?)?;
-        Ok(Self { rule, counter, clock: clock.clone() })
+        let published = Published { rule: rule.into(), margin: clock.margin() };
+        Ok(Self::with_counter(
+            published,
+            counter::in_process(published.own_rule()?)?,
+            clock.clone(),
+        ))
     }
 
-    /// A limit whose count is in the file of a [`HostLimiter`], so that it outlives a restart and
-    /// processes share it. Each must [`sync`](VenueClock::sync) its clock first.
-    ///
-    /// Unlike [`HostLimiter::open`], this puts `rule` and the margin in force in a file that exists,
-    /// since the venue decides the rule. What is used carries over.
-    ///
-    /// The file holds the stricter rule and the venue's times, so every process that takes from it
-    /// should open it this way. [`HostLimiter::attach`] and the `penstock` command can pause it with
-    /// no end, and resume it. Their other calls read the machine's clock, are off by as much as that
-    /// differs from the venue's, and keep no pause before an edge.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use penstock::{Limit, Rule, VenueClock, VenueLimit, Window};
-    ///
-    /// # let folder = tempfile::tempdir()?;
-    /// # let path = folder.path().join("orders.limit");
-    /// let clock = VenueClock::new(Duration::ZERO..=Duration::from_millis(50), Duration::ZERO);
-    /// let rule = Rule::sliding_window(Window::per_hour(10));
-    /// VenueLimit::open_and_set(&path, rule, &clock)?.try_acquire(7)?;
-    /// assert_eq!(VenueLimit::open_and_set(&path, rule, &clock)?.available(), 3);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    ///
-    /// # Errors
-    /// As for [`try_new`](VenueLimit::try_new), [`HostLimiter::open`] and [`HostLimiter::set_rule`].
-    #[cfg(feature = "host")]
-    pub fn open_and_set(
-        path: impl AsRef<Path>,
-        rule: impl Into<Rule>,
-        clock: &VenueClock<C>,
-    ) -> Result<Self, host::Error> {
-        Self::open_and_set_with(path, rule, clock, Options::new())
-    }
-
-    /// [`open_and_set`](VenueLimit::open_and_set), with `options` for a file that has to be made.
-    ///
-    /// Every window that is not aligned is kept as a sliding one, and can grow only within its
-    /// [room](Options::with_max_limit).
-    ///
-    /// # Errors
-    /// As for `open_and_set`, and if an option is out of range.
-    #[cfg(feature = "host")]
-    pub fn open_and_set_with(
-        path: impl AsRef<Path>,
-        rule: impl Into<Rule>,
-        clock: &VenueClock<C>,
-        options: Options,
-    ) -> Result<Self, host::Error> {
-        let rule = rule.into();
-        let own = own_rule(rule, clock.margin())?;
-        let file = HostLimiter::open_with(path, own, options)?;
-        if file.rule() != own {
-            file.set_rule_at(own, clock.now())?;
-        }
-        Ok(Self { rule, counter: Box::new(file), clock: clock.clone() })
+    pub(crate) fn with_counter(
+        published: Published,
+        counter: Box<dyn Counter>,
+        clock: VenueClock<C>,
+    ) -> Self {
+        Self { published, keeps_the_pause: counter.published().is_none(), counter, clock }
     }
 }
 
 impl<C: Clock> VenueLimit<C> {
-    /// The venue's rule, as it was given.
+    /// The venue's rule, as it was given, or as its file has it now.
     pub fn rule(&self) -> Rule {
-        self.rule
+        self.published().rule
     }
 
     /// The clock that stamps the grants.
@@ -187,7 +138,7 @@ impl<C: Clock> VenueLimit<C> {
 
     /// [`adopt_report`](VenueLimit::adopt_report) at `now`.
     pub fn adopt_report_at(&self, used: u64, sent: Timestamp, now: Timestamp) {
-        let is_aligned = matches!(self.rule.kind(), RuleKind::AlignedWindow(..));
+        let is_aligned = matches!(self.published.rule.kind(), RuleKind::AlignedWindow(..));
         self.adopt_used_at(used, if is_aligned { sent } else { now });
     }
 
@@ -214,15 +165,12 @@ impl<C: Clock> VenueLimit<C> {
         self.counter.credit(n, sent)
     }
 
-    #[inline]
-    fn next_clear_time(&self, time: Timestamp) -> Timestamp {
-        next_clear_time(self.rule, self.clock.margin(), time)
-    }
-
-    /// Puts off a retry that would fall in the pause before an edge.
-    fn past_the_pause(&self, denied: Denied, now: Timestamp) -> Denied {
-        let retry = |wait| Denied::until(denied.reason(), self.next_clear_time(now + wait), now);
-        denied.retry_after().map_or(denied, retry)
+    fn published(&self) -> Published {
+        if self.keeps_the_pause {
+            self.published
+        } else {
+            self.counter.published().unwrap_or(self.published)
+        }
     }
 }
 
@@ -233,25 +181,22 @@ impl<C: Clock> Limit for VenueLimit<C> {
     #[inline]
     fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
         let now = call.time();
-        if call.n > 0 && self.next_clear_time(now) != now {
-            // This always refuses, and tells a request that can never fit from one that can wait.
-            self.plumb_check(call)?;
+        let take = || self.counter.plumb_take(Call::new(call.n, now).keeping(call.keep));
+        if call.n > 0 && self.keeps_the_pause {
+            return self.published.take(now, || self.counter.check_at(call.need(), now), take);
         }
-        let taken = self.counter.plumb_take(Call::new(call.n, now).keeping(call.keep));
-        taken.map_err(|denied| self.past_the_pause(denied, now))
+        take().map_err(|denied| self.published().past_the_pause(denied, now))
     }
 
     #[inline]
     fn plumb_check(&self, call: Call) -> Result<(), Denied> {
-        let (n, now) = (call.need(), call.time());
-        self.counter.check_at(n, now).map_err(|denied| self.past_the_pause(denied, now))?;
-        let clear = self.next_clear_time(now);
-        if n == 0 || clear == now { Ok(()) } else { Err(Denied::until(Reason::Paused, clear, now)) }
+        let verdict = self.counter.check_at(call.need(), call.time());
+        if call.n == 0 { verdict } else { self.published().check(call.time(), verdict) }
     }
 
     fn plumb_available(&self, moment: Moment) -> u64 {
         let now = moment.time();
-        if self.next_clear_time(now) == now { self.counter.available_at(now) } else { 0 }
+        if self.published().is_clear(now) { self.counter.available_at(now) } else { 0 }
     }
 
     fn plumb_undo(&self, receipt: Receipt) -> bool {
@@ -279,9 +224,7 @@ impl<C: Clock> Feedback for VenueLimit<C> {
 /// The usage is of the stricter rule, and shows the pause before an edge.
 impl<C: Clock> Control for VenueLimit<C> {
     fn usage_at(&self, now: Timestamp) -> Usage {
-        let usage = self.counter.usage_at(now);
-        let resumes = self.next_clear_time(now + usage.paused_for());
-        usage.with_pause(resumes.saturating_duration_since(now).max(usage.paused_for()))
+        self.published().usage(now, self.counter.usage_at(now))
     }
 
     fn reset_at(&self, now: Timestamp) {

@@ -6,11 +6,71 @@
 use core::time::Duration;
 
 use crate::config_error::ConfigError;
-use crate::rule::{Quota, Rule, RuleKind, Window};
+use crate::denied::{Denied, Reason};
+use crate::rule::{Quota, Rule, RuleKind, Usage, Window};
 use crate::time::Timestamp;
 
-/// The rule for the stamps, given the venue's. An aligned window also needs [`next_clear_time`].
-pub(super) fn own_rule(venues: Rule, margin: Duration) -> Result<Rule, ConfigError> {
+/// A rule as the venue publishes it, and the margin that is kept to it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Published {
+    pub(crate) rule: Rule,
+    pub(crate) margin: Duration,
+}
+
+impl Published {
+    /// The rule for the stamps. An aligned window also needs the pause before each edge, which the
+    /// other calls here add to the answers of whatever counts by that rule.
+    pub(crate) fn own_rule(self) -> Result<Rule, ConfigError> {
+        own_rule(self.rule, self.margin)
+    }
+
+    /// Whether `time` lies outside the pause before an edge.
+    #[inline]
+    pub(crate) fn is_clear(self, time: Timestamp) -> bool {
+        self.next_clear_time(time) == time
+    }
+
+    /// A request for one permit or more. Only outside the pause does it `take` from the count.
+    #[inline]
+    pub(crate) fn take<T>(
+        self,
+        now: Timestamp,
+        check: impl FnOnce() -> Result<(), Denied>,
+        take: impl FnOnce() -> Result<T, Denied>,
+    ) -> Result<T, Denied> {
+        if !self.is_clear(now) {
+            // This always refuses, and tells a request that can never fit from one that can wait.
+            self.check(now, check())?;
+        }
+        take().map_err(|denied| self.past_the_pause(denied, now))
+    }
+
+    /// The answer to a request for one permit or more, to which the count alone gives `verdict`.
+    #[inline]
+    pub(crate) fn check(self, now: Timestamp, verdict: Result<(), Denied>) -> Result<(), Denied> {
+        verdict.map_err(|denied| self.past_the_pause(denied, now))?;
+        let clear = self.next_clear_time(now);
+        if clear == now { Ok(()) } else { Err(Denied::until(Reason::Paused, clear, now)) }
+    }
+
+    pub(crate) fn usage(self, now: Timestamp, usage: Usage) -> Usage {
+        let resumes = self.next_clear_time(now + usage.paused_for());
+        usage.with_pause(resumes.saturating_duration_since(now).max(usage.paused_for()))
+    }
+
+    /// Puts off a retry that would fall in the pause before an edge.
+    pub(super) fn past_the_pause(self, denied: Denied, now: Timestamp) -> Denied {
+        let retry = |wait| Denied::until(denied.reason(), self.next_clear_time(now + wait), now);
+        denied.retry_after().map_or(denied, retry)
+    }
+
+    #[inline]
+    fn next_clear_time(self, time: Timestamp) -> Timestamp {
+        next_clear_time(self.rule, self.margin, time)
+    }
+}
+
+fn own_rule(venues: Rule, margin: Duration) -> Result<Rule, ConfigError> {
     match venues.kind() {
         RuleKind::TokenBucket(quota) => own_quota(quota, margin).map(Rule::token_bucket),
         // The sender cannot see which arrival opens a window from its first call: any span may be one.
@@ -38,7 +98,7 @@ fn own_quota(quota: Quota, margin: Duration) -> Result<Quota, ConfigError> {
 
 /// `time`, or the next edge of an aligned window if a message stamped `time` could arrive after it.
 #[inline]
-pub(super) fn next_clear_time(venues: Rule, margin: Duration, time: Timestamp) -> Timestamp {
+fn next_clear_time(venues: Rule, margin: Duration, time: Timestamp) -> Timestamp {
     let RuleKind::AlignedWindow(window, boundary) = venues.kind() else { return time };
     let period = window.period_nanos();
     let elapsed = (time.as_nanos() % period + period - boundary.as_nanos() % period) % period;

@@ -5,8 +5,16 @@
 
 mod clock;
 mod counter;
+mod estimate;
 mod limit;
 mod margin;
+#[cfg(feature = "host")]
+mod sharing;
 
 pub use clock::VenueClock;
 pub use limit::VenueLimit;
+// What a venue's limit in a file is built from.
+#[cfg(feature = "host")]
+pub(crate) use {
+    clock::Arrival, counter::Counter, estimate::Estimate, margin::Published, sharing::SharedClock,
+};

@@ -295,6 +295,50 @@ fn a_command_that_does_not_fit_its_file_says_what_it_needs() {
     ] {
         shell.fails(&line.split(' ').collect::<Vec<_>>(), 2, cause);
     }
-    shell.fails(&["create", "new", "1/s sliding", "--keys", "9"], 2, "token buckets");
+    shell.fails(&["create", "new", "1/s sliding", "--keys", "9"], 2, "not a sliding window");
     assert_eq!(shell.0.count_files(), 2);
+}
+
+#[test]
+fn show_set_take_and_a_timed_pause_are_exact_on_a_venues_file() {
+    let (shell, clock) = (Shell(Folder::new()), crate::venue::synced(ms(50), DAY * 900));
+    let rule = "100/1h sliding".parse::<penstock::Rule>().unwrap();
+    let gateway = penstock::VenueLimit::open_and_set(shell.0.file("f"), rule, &clock).unwrap();
+    assert_eq!(gateway.acquire_up_to(99), 99);
+    shell.ok(&["take", "f"]);
+    assert_eq!(gateway.available(), 0);
+
+    shell.ok(&["set", "f", "120/h sliding"]);
+    let shown = shell.show(&[]);
+    assert_eq!([&shown["rule"], &shown["margin"]], [&json!("120/h sliding"), &json!(0.05)]);
+    assert_eq!((&shown["used"], gateway.rule().limit()), (&json!(100), 120));
+    assert!(shell.ok(&["show", "f"]).contains("\nmargin     50ms\n"));
+
+    let before = gateway.now();
+    shell.ok(&["pause", "f", "10min"]);
+    let (after, slack) = (gateway.now(), ms(1));
+    assert!(gateway.check_at(1, before + secs(600) - slack).is_err());
+    assert!(gateway.check_at(1, after + secs(600) + slack).is_ok());
+}
+
+#[test]
+fn a_table_can_have_windows_beside_buckets() {
+    let shell = Shell(Folder::new());
+    shell.ok(&["create", "f", "2/h fixed", "9/h", "--keys", "10"]);
+    shell.ok(&["take", "f", "2", "--key", "ada"]);
+    shell.fails(&["take", "f", "--key", "ada"], 1, "used up");
+    shell.ok(&["set", "f", "3/h fixed", "--tier", "0"]);
+    assert_eq!(shell.show(&["--key", "ada"])["remaining"], 1);
+    assert_eq!(shell.show(&[])["tiers"], json!(["3/h fixed", "9/h"]));
+}
+
+#[test]
+fn show_leaves_a_file_of_version_1_as_it_is() {
+    for name in ["v1-sliding-stopped", "v1-table-held"] {
+        let (shell, old) = (Shell(Folder::new()), crate::upgrade::fixture(name));
+        std::fs::write(shell.0.file("f"), &old).unwrap();
+        let shown = shell.show(&[]);
+        assert!(shown["stopped"] == true || shown["capacity"] == 48, "{shown}");
+        assert!(std::fs::read(shell.0.file("f")).unwrap() == old);
+    }
 }

@@ -116,8 +116,8 @@ fn a_table_with_a_damaged_tier_is_refused() {
     let folder = Folder::new();
     let open = || HostTable::open(folder.file("table"), &[quota(1, 1); 2], 1);
     open().unwrap();
-    // The permits in the second tier's first copy.
-    patch(&folder.file("table"), BODY as u64 + 1_280 + 256 + 72, |_| 0);
+    // The permits in the copy of the second tier that is in force.
+    patch(&folder.file("table"), BODY as u64 + 1_280 + 256 + 96 + 72, |_| 0);
     let error = open().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Damaged);
     assert!(error.to_string().contains("tier 1"), "{error}");
@@ -157,16 +157,13 @@ fn a_file_is_private_unless_its_maker_says_otherwise() {
 }
 
 #[test]
-fn a_limit_on_disk_is_flushed_and_outlives_its_name() {
+fn a_limit_on_disk_is_flushed() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = folder.path().join("limit");
     let limit = HostLimiter::open(&path, bucket()).unwrap();
     limit.try_acquire_at(4, UNIX).unwrap();
     limit.flush().unwrap();
     assert_eq!(HostLimiter::attach(&path).unwrap().available_at(UNIX), 6);
-    fs::remove_file(&path).unwrap();
-    limit.set_rule_at(quota(10, 20), UNIX).unwrap();
-    assert_eq!((flood(&limit, UNIX), limit.path()), (16, Some(&*path)));
 }
 
 #[test]

@@ -60,11 +60,11 @@ proptest! {
 }
 
 #[test]
-fn the_stored_rule_stands_and_another_algorithm_is_an_error() {
+fn another_algorithm_is_an_error_and_changes_nothing() {
     let folder = Folder::new();
     for (index, stored) in each_rule(100, secs(1)).into_iter().enumerate() {
         let limit = HostLimiter::open(folder.file(index), stored).unwrap();
-        for (other, passed) in each_rule(50, secs(1)).into_iter().enumerate() {
+        for (other, passed) in each_rule(100, secs(1)).into_iter().enumerate() {
             let opened = HostLimiter::open(folder.file(index), passed);
             if other == index {
                 assert_eq!(opened.unwrap().rule(), stored);

@@ -7,8 +7,10 @@ mod cli;
 #[path = "../common/mod.rs"]
 mod common;
 mod crashes;
+mod declared;
 mod file;
 mod limiter;
+mod names;
 mod process;
 #[path = "../replay/host.rs"]
 mod replay;
@@ -20,3 +22,6 @@ mod sharing;
 mod support;
 mod table;
 mod upgrade;
+mod users;
+mod venue;
+mod windows;

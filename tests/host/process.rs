@@ -146,6 +146,21 @@ pub fn limit_file_size(bytes: libc::rlim_t) {
     }
 }
 
+/// From now on, this process cannot open `path` for writing, nor for reading unless `may_read`.
+pub fn lose_access(path: &Path, may_read: bool) {
+    use std::os::unix::fs::PermissionsExt;
+    let set_mode = |path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode));
+    set_mode(path.parent().unwrap(), 0o755).unwrap();
+    set_mode(path, if may_read { 0o444 } else { 0 }).unwrap();
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        if libc::geteuid() == 0 {
+            expect_success(libc::setuid(65_534));
+        }
+    }
+    assert!(fs::File::options().write(true).open(path).is_err());
+}
+
 /// A count that children share with their parent.
 #[derive(Clone, Copy)]
 pub struct Count(&'static AtomicU64);

@@ -55,11 +55,11 @@ fn a_tables_file_is_as_long_as_the_manual_says() {
     for capacity in 1..=50_u64 {
         let path = folder.file(capacity);
         HostTable::open(&path, &[quota(1, 1); 2], capacity as usize).unwrap();
-        let blocks = 2 + (3 * capacity / 2).div_ceil(8);
+        let blocks = 64 + (3 * capacity / 2).div_ceil(8);
         let holds = 128 * capacity.div_ceil(2).max(2) + 8 * capacity.div_ceil(2);
         assert_eq!(
             path.metadata().unwrap().len(),
-            256 + 1_280 + 256 * blocks + holds,
+            256 + (1_280 + 256 * blocks + holds + 72 * 64).next_multiple_of(128) + 2_048,
             "{capacity}"
         );
     }

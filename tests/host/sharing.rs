@@ -27,6 +27,7 @@ fn shift_file_clock(path: &Path, days: i64) {
 }
 
 fn reboot(path: &Path) {
+    close_everywhere(path);
     patch(path, BOOT_ID, |id| !id);
     // The time since boot starts again, so the old offset means nothing.
     patch(path, CLOCK_OFFSET, |_| 0);

@@ -43,6 +43,13 @@ pub fn each_slow_rule(limit: u64) -> [Rule; 4] {
     each_rule(limit, YEAR * 50)
 }
 
+/// Puts a copy in the file's place, which no process has open, not even a child of another test.
+pub fn close_everywhere(path: &Path) {
+    let copy = path.with_extension("copy");
+    std::fs::copy(path, &copy).unwrap();
+    std::fs::rename(copy, path).unwrap();
+}
+
 /// Changes the 64-bit word at `offset` in a file.
 pub fn patch(path: &Path, offset: u64, change: impl FnOnce(u64) -> u64) {
     let (file, mut word) = (File::options().read(true).write(true).open(path).unwrap(), [0; 8]);

@@ -64,8 +64,8 @@ fn a_newcomer_takes_the_slot_of_a_proposal_that_was_left_behind() {
     let table = HostTable::open(folder.file("table"), &[quota(1, 1)], 1).unwrap();
     let is_admitted = |key| table.try_acquire_at(&[key], 0, 1, UNIX).is_ok();
     assert!((0..16).all(is_admitted) && !is_admitted(16));
-    // The top bit of the first slot, which lies after the headers and one tier.
-    patch(&folder.file("table"), 256 + 1_280 + 256 + 8, |high| high | 1 << 63);
+    // The top bit of the first slot, which lies after the headers and the room for tiers.
+    patch(&folder.file("table"), 256 + 1_280 + 64 * 256 + 8, |high| high | 1 << 63);
     assert_eq!([16, 17].map(is_admitted), [true, false]);
 }
 

@@ -20,12 +20,12 @@ const RULES: [&str; 4] = ["bucket", "fixed", "aligned", "sliding"];
 /// The header and the clock come before this offset.
 const BODY: usize = 256;
 
-fn fixture(name: &str) -> Vec<u8> {
+pub fn fixture(name: &str) -> Vec<u8> {
     fs::read(format!("{}/tests/data/host-{name}.limit", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
 /// Runs `open` on a file that holds `bytes`, and returns what the file holds afterwards.
-fn with_file(bytes: &[u8], open: impl FnOnce(&Path)) -> Vec<u8> {
+pub fn with_file(bytes: &[u8], open: impl FnOnce(&Path)) -> Vec<u8> {
     let folder = Folder::new();
     fs::write(folder.file("limit"), bytes).unwrap();
     open(&folder.file("limit"));
@@ -244,6 +244,9 @@ fn a_limit_of_version_2_opens_with_its_count_pause_and_stop() {
                 (limit.rule(), reason(limit.check_at(1, UNIX))),
                 (rule, Some(Reason::Closed))
             );
+            // The rule that it was made with was declared, so declaring that again changes nothing.
+            let declared = each_rule(7, HOUR)[RULES.iter().position(|&it| it == name).unwrap()];
+            assert_eq!(HostLimiter::open(path, declared).unwrap().rule(), rule);
             limit.resume();
             let usage = limit.usage_at(UNIX);
             assert_eq!((usage.used(), usage.paused_for()), (5, secs(60)), "{name}");
@@ -264,5 +267,27 @@ fn a_table_of_version_2_opens_with_its_counts_holds_and_lowered_tier() {
         assert!(wait.abs_diff(HOUR * 4 / 20 + HOUR / 4) < ms(1), "{wait:?}");
         table.set_quota_at(1, Quota::per_hour(20), UNIX).unwrap();
         check_counts(&table, 1);
+    });
+}
+
+#[test]
+fn a_table_of_version_2_opens_with_its_windows_and_its_declared_tiers() {
+    with_file(&fixture("v2-table-windows"), |path| {
+        let table = HostTable::open(path, &each_rule(7, HOUR)[..3], 8).unwrap();
+        let later = UNIX + secs(1);
+        let usage = [0, 1, 2].map(|tier| table.key(b"ada", tier).usage_at(later));
+        assert_eq!(usage.map(|it| (it.used(), it.limit())), [(1, 7), (2, 9), (3, 7)]);
+        assert_eq!([1, 2].map(|tier| usage[tier].reset_after()), [HOUR - secs(1); 2]);
+    });
+}
+
+#[test]
+fn a_venues_file_of_version_2_opens_with_its_rule_margin_and_clock() {
+    with_file(&fixture("v2-venue"), |path| {
+        let limit = HostLimiter::open(path, each_rule(7, HOUR)[1]).unwrap();
+        assert_eq!((limit.rule(), limit.margin()), (each_rule(6, HOUR)[1], Some(ms(54))));
+        assert_eq!(wait_of(limit.check_at(2, UNIX)), Some(HOUR + ms(54)));
+        let ahead = limit.now().saturating_duration_since(penstock::Timestamp::now());
+        assert!(ahead.abs_diff(HOUR) < secs(60), "{ahead:?}");
     });
 }

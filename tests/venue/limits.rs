@@ -152,6 +152,28 @@ fn a_slow_reply_does_not_set_the_clock() {
 }
 
 #[test]
+fn a_reply_that_moves_the_clock_far_is_believed_only_as_the_third_in_a_row() {
+    for wrong in [at_secs(13_600), at_secs(6_400)] {
+        let (clock, right) = (clock_with_margin(ms(50)), at_secs(10_000));
+        let syncs = |times: &[_]| times.iter().map(|&it| clock.sync(it, ms(9))).collect::<Vec<_>>();
+        assert_eq!(syncs(&[right, wrong, wrong, right]), [true, false, false, true]);
+        assert_eq!(syncs(&[wrong, wrong, wrong + secs(60), wrong, wrong]), [false; 5]);
+        assert_eq!(clock.now(), right);
+        assert_eq!((syncs(&[wrong + ms(20)]), clock.now()), (vec![true], wrong + ms(20)));
+    }
+}
+
+#[test]
+fn the_drift_of_a_day_without_a_sync_is_believed_at_once() {
+    let local = ManualClock::new();
+    let clock = VenueClock::new(ms(0)..=ms(50), ms(0)).with_clock(&local);
+    assert!(clock.sync(at_secs(100), ms(9)));
+    assert!(!clock.sync(at_secs(109), ms(9)));
+    local.advance(secs(86_400));
+    assert!(clock.sync(at_secs(86_400 + 109), ms(9)));
+}
+
+#[test]
 fn a_round_trip_may_be_given_slowest_first() {
     assert_eq!(VenueClock::new(ms(50)..=ms(10), ms(1)).margin(), ms(42));
 }

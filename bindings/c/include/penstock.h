@@ -231,7 +231,8 @@ bool penstock_try_acquire_all(const struct penstock_cost *costs,
 /// alone. It returns NULL on an error.
 ///
 /// `rule` is text such as "100/s burst 20", "6000/min aligned", "50/10s sliding" or "5/2s fixed".
-/// The rule in a file that exists wins over it; another algorithm is an error.
+/// In a file that exists it is put in force, unless it is the rule that a program last opened the
+/// file with: an operator's change survives a restart. Another algorithm is an error.
 ///
 /// Threads: any.
 struct penstock_limit *penstock_open(const char *path,
@@ -439,8 +440,9 @@ const char *penstock_reason_text(int32_t reason);
 /// Joins the table at `path`, or first makes it. A NULL path makes a table of this process alone.
 /// It returns NULL on an error.
 ///
-/// `tiers` holds 1 to 64 quotas, such as "100/s burst 20". `capacity` is the number of keys that
-/// may have used permits at once. The tiers and the capacity of a file that exists win over these.
+/// `tiers` holds 1 to 64 rules, such as "100/s burst 20", "5/min fixed" or "1000/d aligned".
+/// `capacity` is the number of keys that may have used permits at once. In a file that exists, new
+/// and changed tiers are put in force as by penstock_open. A larger capacity is an error.
 ///
 /// Threads: any.
 struct penstock_table *penstock_table_open(const char *path,
@@ -590,7 +592,7 @@ bool penstock_table_unban(const struct penstock_table *table,
                           uint64_t now,
                           struct penstock_error *error);
 
-/// Tells the quota in force in `tier`.
+/// Tells the rule in force in `tier`.
 ///
 /// Threads: any.
 bool penstock_table_get_quota(const struct penstock_table *table,

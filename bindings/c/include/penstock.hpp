@@ -164,7 +164,7 @@ inline Time tick(std::uint64_t n, std::uint32_t hz) noexcept {
 /// One limit, of this process alone or of all that open its file. It moves, and does not copy.
 class Limit {
 public:
-    /// Joins the limit at `path`, or first makes it. The rule in a file that exists wins.
+    /// Joins the limit at `path`, or first makes it. A changed `rule` is put in force.
     static Limit open(const std::string& path, const std::string& rule, Options options = {}) {
         return Limit(
             detail::call(penstock_open_with, detail::text(path), detail::text(rule), &options));

@@ -33,7 +33,8 @@ fn on_limit(
 /// alone. It returns NULL on an error.
 ///
 /// `rule` is text such as "100/s burst 20", "6000/min aligned", "50/10s sliding" or "5/2s fixed".
-/// The rule in a file that exists wins over it; another algorithm is an error.
+/// In a file that exists it is put in force, unless it is the rule that a program last opened the
+/// file with: an operator's change survives a restart. Another algorithm is an error.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]

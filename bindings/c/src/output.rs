@@ -220,7 +220,7 @@ impl From<ParseError> for Failure {
 impl From<host::Error> for Failure {
     fn from(error: host::Error) -> Self {
         let code = match error.kind() {
-            ErrorKind::Io => PENSTOCK_ERROR_IO,
+            ErrorKind::Io | ErrorKind::Gone => PENSTOCK_ERROR_IO,
             ErrorKind::ForeignFile => PENSTOCK_ERROR_FOREIGN_FILE,
             ErrorKind::Truncated => PENSTOCK_ERROR_TRUNCATED,
             ErrorKind::Damaged => PENSTOCK_ERROR_DAMAGED,

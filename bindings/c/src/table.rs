@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use libc::{c_char, c_void};
 use penstock::host::HostTable;
-use penstock::{Control, Feedback, Limit, Quota, Rule, Settle, Timestamp};
+use penstock::{Control, Feedback, Limit, Rule, Settle, Timestamp};
 
 use crate::input::{array, given, needed, parse, penstock_options, read_path};
 use crate::output::penstock_code::{PENSTOCK_ERROR_CROWDED, PENSTOCK_ERROR_INVALID_INPUT};
@@ -60,8 +60,9 @@ unsafe fn on_key(
 /// Joins the table at `path`, or first makes it. A NULL path makes a table of this process alone.
 /// It returns NULL on an error.
 ///
-/// `tiers` holds 1 to 64 quotas, such as "100/s burst 20". `capacity` is the number of keys that
-/// may have used permits at once. The tiers and the capacity of a file that exists win over these.
+/// `tiers` holds 1 to 64 rules, such as "100/s burst 20", "5/min fixed" or "1000/d aligned".
+/// `capacity` is the number of keys that may have used permits at once. In a file that exists, new
+/// and changed tiers are put in force as by penstock_open. A larger capacity is an error.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -77,9 +78,9 @@ pub unsafe extern "C" fn penstock_table_open(
         // SAFETY: the header's contract.
         let (path, texts) = unsafe { (read_path(path), array(tiers, tier_count)) };
         // SAFETY: the header's contract.
-        let quota = |(tier, &text)| unsafe { parse(&format!("tiers[{tier}]"), text) };
-        let tiers: Vec<Quota> =
-            needed("tiers", texts)?.iter().enumerate().map(quota).collect::<Result<_, _>>()?;
+        let rule = |(tier, &text)| unsafe { parse(&format!("tiers[{tier}]"), text) };
+        let tiers: Vec<Rule> =
+            needed("tiers", texts)?.iter().enumerate().map(rule).collect::<Result<_, _>>()?;
         let options = penstock_options::read(options)?;
         let table = match path {
             Some(path) => HostTable::open_with(path, &tiers, capacity, options.for_file())?,
@@ -353,7 +354,7 @@ pub unsafe extern "C" fn penstock_table_unban(
     unsafe { on_key(table, key, key_len, 0, now, error, unban) }
 }
 
-/// Tells the quota in force in `tier`.
+/// Tells the rule in force in `tier`.
 ///
 /// Threads: any.
 #[unsafe(no_mangle)]
@@ -364,8 +365,8 @@ pub extern "C" fn penstock_table_get_quota(
     error: Option<&mut MaybeUninit<penstock_error>>,
 ) -> bool {
     succeeds(error, || {
-        let in_force = needed("table", table)?.0.quota(tier).ok_or_else(|| no_tier(tier))?;
-        needed("quota", quota)?.write(Rule::from(in_force).into());
+        let in_force = needed("table", table)?.0.rule(tier).ok_or_else(|| no_tier(tier))?;
+        needed("quota", quota)?.write(in_force.into());
         Ok(())
     })
 }
@@ -387,8 +388,8 @@ pub unsafe extern "C" fn penstock_table_set_quota(
         // SAFETY: the header's contract.
         let quota = unsafe { parse("quota", quota) }?;
         match given(now) {
-            Some(now) => Ok(table.set_quota_at(tier, quota, now)?),
-            None => Ok(table.set_quota(tier, quota)?),
+            Some(now) => Ok(table.set_rule_at(tier, quota, now)?),
+            None => Ok(table.set_rule(tier, quota)?),
         }
     })
 }

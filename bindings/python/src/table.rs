@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use penstock::Quota;
-use penstock::host::HostTable;
+use penstock::Rule;
+use penstock::host::{ErrorKind, HostTable};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyString, PyTuple};
@@ -37,8 +37,8 @@ impl Table {
     }
 }
 
-/// One quota's text, or a sequence of them.
-fn quotas(tiers: &Bound<'_, PyAny>) -> PyResult<Vec<Quota>> {
+/// One rule's text, or a sequence of them.
+fn rules(tiers: &Bound<'_, PyAny>) -> PyResult<Vec<Rule>> {
     let is_one = tiers.is_instance_of::<PyString>();
     let texts: Vec<String> = if is_one { vec![tiers.extract()?] } else { tiers.extract()? };
     texts.iter().map(|text| parse(text)).collect()
@@ -59,7 +59,7 @@ impl Table {
         if mode.is_some() && (tiers.is_none() || path.is_none()) {
             return Err(PyValueError::new_err("mode is for making a file: give tiers and a path"));
         }
-        let tiers = tiers.map(quotas).transpose()?;
+        let tiers = tiers.map(rules).transpose()?;
         let opened = match (tiers, capacity.map(Whole::size), absolute(path)?) {
             (Some(tiers), Some(capacity), Some(path)) => {
                 py.detach(|| HostTable::open_with(path, &tiers, capacity, file_options(mode)))
@@ -87,18 +87,22 @@ impl Table {
         n: Whole,
         at_ns: Option<Whole>,
     ) -> PyResult<bool> {
-        let (key, tier) = (key_bytes(key)?, self.known(tier)?);
+        let (key, index) = (key_bytes(key)?, tier.size());
         let verdict = match at_ns {
-            None => self.table.try_acquire(key, tier, n.0),
-            Some(at_ns) => self.table.try_acquire_at(key, tier, n.0, at_ns.time()),
+            None => self.table.try_acquire(key, index, n.0),
+            Some(at_ns) => self.table.try_acquire_at(key, index, n.0, at_ns.time()),
         };
-        Ok(verdict.is_ok())
+        // The tiers are counted only if the refusal may be for want of this one.
+        match verdict {
+            Err(denied) if denied.retry_after().is_none() => self.known(tier).map(|_| false),
+            _ => Ok(verdict.is_ok()),
+        }
     }
 
-    /// The quota in force in each tier, as text.
+    /// The rule in force in each tier, as text.
     #[getter]
     fn tiers(&self) -> Vec<String> {
-        (0..).map_while(|tier| self.table.quota(tier)).map(|quota| quota.to_string()).collect()
+        (0..).map_while(|tier| self.table.rule(tier)).map(|rule| rule.to_string()).collect()
     }
 
     /// The number of keys that the table was sized for.
@@ -132,10 +136,13 @@ impl Table {
     ) -> PyResult<()> {
         let (tier, quota) = (self.known(tier)?, parse(quota)?);
         let changed = py.detach(|| match at_ns {
-            None => self.table.set_quota(tier, quota),
-            Some(at_ns) => self.table.set_quota_at(tier, quota, at_ns.time()),
+            None => self.table.set_rule(tier, quota),
+            Some(at_ns) => self.table.set_rule_at(tier, quota, at_ns.time()),
         });
-        changed.map_err(host_error)
+        changed.map_err(|error| match error.kind() {
+            ErrorKind::Mismatch => PyValueError::new_err(error.to_string()),
+            _ => host_error(error),
+        })
     }
 
     /// Refuse `key` in every tier for `seconds`, or until `unban`. A reset does not lift it.

@@ -127,6 +127,31 @@ def test_a_file_keeps_its_count_rule_and_stop(tmp_path: Path) -> None:
     assert path.stat().st_mode & 0o777 == 0o640
 
 
+def test_a_changed_rule_is_put_in_force_and_an_operators_change_stays(tmp_path: Path) -> None:
+    Limit("1000/h", tmp_path / "limit").try_acquire(4)
+    deployed = Limit("10/h", tmp_path / "limit")
+    assert (deployed.rule, deployed.usage().remaining) == ("10/h", 6)
+    deployed.set_rule("5/h")
+    assert Limit("10/h", tmp_path / "limit").rule == "5/h"
+
+
+def test_a_table_has_a_window_for_each_key(tmp_path: Path) -> None:
+    tables = [Table(["5/h fixed", "9/h"], 100, tmp_path / "table") for _ in range(2)]
+    assert sum(table.try_acquire("ada") for table in tables * 9) == 5
+    tables[0].set_quota(0, "6/h fixed")
+    assert (tables[1].tiers, tables[1].key("ada").usage().remaining) == (["6/h fixed", "9/h"], 1)
+
+
+def test_a_venues_file_keeps_its_margin_and_clock(tmp_path: Path) -> None:
+    made_by_a_gateway = Path(__file__).parents[3] / "tests/data/host-v2-venue.limit"
+    (tmp_path / "limit").write_bytes(made_by_a_gateway.read_bytes())
+    limit = Limit("7/h fixed", tmp_path / "limit")
+    now = limit.now_ns()
+    assert (limit.rule, round((now - Limit("1/s").now_ns()) / 60e9)) == ("6/h fixed", 60)
+    assert limit.try_acquire(6, at_ns=now)
+    assert limit.retry_after(at_ns=now) == pytest.approx(3600.054, abs=1e-6)
+
+
 def test_a_sliding_window_grows_to_its_max_limit(tmp_path: Path) -> None:
     limit = Limit("5/s sliding", tmp_path / "limit", max_limit=500)
     limit.set_rule("500/s sliding")
@@ -225,7 +250,7 @@ def test_each_member_of_a_group_judges_by_its_own_clock(tmp_path: Path) -> None:
         (lambda: Limit("5/s").pause(-1), "cannot be negative"),
         (lambda: Limit("5/s").set_rule("5/s fixed"), "token bucket"),
         (lambda: try_acquire_all([(Limit("5/s"), -1)]), "cannot be negative"),
-        (lambda: Table(["5/s sliding"], 10), "invalid quota"),
+        (lambda: Table(["5/s sliding"], 10), "not a sliding window"),
         (lambda: Table([], 10), "tiers"),
         (lambda: Table("5/s", 0), "capacity"),
         (lambda: Table("5/s", -1), "cannot be negative"),

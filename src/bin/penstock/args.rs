@@ -94,7 +94,7 @@ const RULES: &str = r#"Rules:
 pub struct Create {
     /// Where the file is to be
     pub file: PathBuf,
-    /// The rule, in quotes if it has spaces. For a table, a token bucket for each tier
+    /// The rule, in quotes if it has spaces. For a table, one for each tier, none of them sliding
     #[arg(required = true, value_name = "RULE")]
     pub rules: Vec<Rule>,
     /// Make a table, with a limit for each of this many keys

@@ -6,7 +6,7 @@ use penstock::host::{HostLimiter, HostTable, Options};
 use penstock::{Rule, RuleKind};
 
 use crate::args::Create;
-use crate::subject::{Outcome, tier_quota};
+use crate::subject::Outcome;
 
 const OTHER_RULES: &str =
     "other settings: `penstock show` prints them, and `penstock set` changes a rule";
@@ -39,7 +39,12 @@ fn create_limiter(file: &Path, rule: Rule, options: Options, max_limit: Option<u
         return Err(format!("--max-limit is for a sliding window: {rule} needs no room").into());
     }
     let options = max_limit.map_or(options, |most| options.with_max_limit(most));
-    let limiter = HostLimiter::open_with(file, rule, options)?;
+    // To open a file that exists would put the rule in force.
+    let limiter = if file.exists() {
+        HostLimiter::copy_of(file)
+    } else {
+        HostLimiter::open_with(file, rule, options)
+    }?;
     match limiter.max_limit().zip(max_limit) {
         Some((found, asked)) if found != asked => {
             exists_with(file, &format!("room for {found}, not {asked}: only a new file can differ"))
@@ -50,10 +55,13 @@ fn create_limiter(file: &Path, rule: Rule, options: Options, max_limit: Option<u
 }
 
 fn create_table(file: &Path, rules: &[Rule], keys: usize, options: Options) -> Outcome {
-    let tiers = rules.iter().copied().map(tier_quota).collect::<Outcome<Vec<_>>>()?;
-    let table = HostTable::open_with(file, &tiers, keys, options)?;
-    let is_as_asked =
-        table.capacity() == keys && (0..).map_while(|tier| table.quota(tier)).eq(tiers);
+    let table = if file.exists() {
+        HostTable::copy_of(file)
+    } else {
+        HostTable::open_with(file, rules, keys, options)
+    }?;
+    let is_as_asked = table.capacity() == keys
+        && (0..).map_while(|tier| table.rule(tier)).eq(rules.iter().copied());
     if is_as_asked { Ok(()) } else { exists_with(file, OTHER_RULES) }
 }
 

@@ -12,12 +12,12 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use args::Command;
+use args::{Command, Target};
 use clap::Parser;
 use hold::Hold;
 use penstock::host::HostTable;
 use penstock::{Limit, Reason, Rule};
-use subject::{Outcome, Subject, tier_quota};
+use subject::{Access, Outcome, Subject};
 
 const REFUSED: u8 = 1;
 /// clap exits with the same for bad arguments.
@@ -48,21 +48,23 @@ fn run(command: Command) -> Outcome<ExitCode> {
     match command {
         Command::Create(arguments) => create::create(&arguments)?,
         Command::Show { target, json } => {
-            let report = Subject::of(target)?.report()?;
+            let report = Subject::of(&target, Access::Read)?.report()?;
             let text = if json { format!("{}\n", report.json()) } else { report.text() };
             io::stdout().write_all(text.as_bytes())?;
         }
-        Command::Watch(target) => watch(&Subject::of(target)?)?,
+        Command::Watch(target) => watch(&target)?,
         Command::Set { file, rule, tier } => set(&file, rule, tier)?,
         Command::Reset(target) => {
-            let subject = Subject::of(target)?;
+            let subject = Subject::of(&target, Access::Write)?;
             subject.limit()?.reset();
             finish_freeing(&subject)?;
         }
-        Command::Pause { target, duration } => pause(&Subject::of(target)?, duration)?,
-        Command::Resume { target, all } => resume(&Subject::of(target)?, all)?,
+        Command::Pause { target, duration } => {
+            pause(&Subject::of(&target, Access::Write)?, duration)?
+        }
+        Command::Resume { target, all } => resume(&Subject::of(&target, Access::Write)?, all)?,
         Command::Take { target, n, wait } => {
-            return Ok(take(&*Subject::of(target)?.limit()?, n, wait));
+            return Ok(take(&*Subject::of(&target, Access::Write)?.limit()?, n, wait));
         }
         Command::Ban { file, key, duration } => {
             let table = HostTable::attach(file)?;
@@ -80,14 +82,14 @@ fn run(command: Command) -> Outcome<ExitCode> {
 }
 
 fn set(file: &Path, rule: Rule, tier: Option<usize>) -> Outcome {
-    let subject = Subject::whole(file)?;
+    let subject = Subject::whole(file, Access::Write)?;
     match (&subject, tier) {
         (Subject::Limiter(limiter), None) => limiter.set_rule(rule)?,
         (Subject::Limiter(_), Some(_)) => return Err("a single limit has no tiers".into()),
         (Subject::Table(table) | Subject::Key(table, ..), _) => {
             let tier = tier.or((table.tier_count() == 1).then_some(0));
             let tier = tier.ok_or("the table has several tiers: name one with --tier")?;
-            table.set_quota(tier, tier_quota(rule)?)?;
+            table.set_rule(tier, rule)?;
         }
     }
     subject.flush()
@@ -132,17 +134,17 @@ fn take(limit: &dyn Limit, n: u64, wait: bool) -> ExitCode {
     match denied.reason() {
         // The time in a stop's refusal only tells a waiter when to look again.
         Reason::Closed => complain("the limit is stopped until `penstock resume`", REFUSED),
-        Reason::Unavailable => complain("the file is damaged", FAILED),
+        Reason::Unavailable => complain("the file is damaged, or has been deleted", FAILED),
         _ => complain(denied, REFUSED),
     }
 }
 
 /// On a terminal it draws over one line. Elsewhere it prints a line for each change.
-fn watch(subject: &Subject) -> Outcome {
+fn watch(target: &Target) -> Outcome {
     let (mut out, mut last) = (io::stdout(), String::new());
     let (start, end) = if out.is_terminal() { ("\r", "\x1b[K") } else { ("", "\n") };
     loop {
-        let next = subject.report()?.bar();
+        let next = Subject::of(target, Access::Read)?.report()?.bar();
         if next != last {
             write!(out, "{start}{next}{end}")?;
             out.flush()?;

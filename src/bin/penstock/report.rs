@@ -22,13 +22,15 @@ pub trait Report {
 /// A single limit, or one key of a table.
 pub struct LimitReport {
     rule: Rule,
+    /// Only a venue's file has one.
+    margin: Option<Duration>,
     usage: Usage,
     hold: Option<Hold>,
 }
 
 impl LimitReport {
-    pub fn new(rule: Rule, limit: &dyn Control) -> Self {
-        Self { rule, usage: limit.usage(), hold: Hold::on(limit) }
+    pub fn new(rule: Rule, margin: Option<Duration>, limit: &dyn Control) -> Self {
+        Self { rule, margin, usage: limit.usage(), hold: Hold::on(limit) }
     }
 }
 
@@ -37,6 +39,7 @@ impl Report for LimitReport {
         let usage = self.usage;
         let rows = [
             ("rule", Some(self.rule.to_string())),
+            ("margin", self.margin.map(brief)),
             ("used", Some(format!("{} of {}", usage.used(), usage.limit()))),
             ("remaining", Some(usage.remaining().to_string())),
             ("resets in", (usage.used() > 0).then(|| brief(usage.reset_after()))),
@@ -48,7 +51,7 @@ impl Report for LimitReport {
     fn json(&self) -> Value {
         let (usage, kind) = (self.usage, self.hold.map(|hold| hold.kind));
         let paused_for = self.hold.map_or(Some(Duration::ZERO), |hold| hold.time_left);
-        json!({
+        let mut report = json!({
             "rule": self.rule.to_string(),
             "limit": usage.limit(),
             "used": usage.used(),
@@ -58,7 +61,11 @@ impl Report for LimitReport {
             "paused_for": paused_for.map(|time| time.as_secs_f64()),
             "stopped": kind == Some(Kind::Stop),
             "banned": kind == Some(Kind::Ban),
-        })
+        });
+        if let Some(margin) = self.margin {
+            report["margin"] = margin.as_secs_f64().into();
+        }
+        report
     }
 
     fn bar(&self) -> String {
@@ -76,7 +83,7 @@ pub struct TableReport {
 
 impl TableReport {
     pub fn new(table: &HostTable) -> Self {
-        let tier = |tier| table.quota(tier).map_or("damaged".into(), |quota| quota.to_string());
+        let tier = |tier| table.rule(tier).map_or("damaged".into(), |rule| rule.to_string());
         let tiers = (0..table.tier_count()).map(tier).collect();
         Self {
             tiers,

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use penstock::host::{ErrorKind, HostLimiter, HostTable};
-use penstock::{Control, Feedback, Quota, Rule, RuleKind};
+use penstock::host::{Error, ErrorKind, HostLimiter, HostTable};
+use penstock::{Control, Feedback, Rule};
 
 use crate::args::Target;
 use crate::report::{LimitReport, Report, TableReport};
@@ -21,21 +21,44 @@ pub enum Subject {
     Key(HostTable, Vec<u8>, usize),
 }
 
+/// What a command needs of the file.
+#[derive(Clone, Copy)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+impl Access {
+    fn limiter(self, file: &Path) -> Result<HostLimiter, Error> {
+        match self {
+            Self::Read => HostLimiter::copy_of(file),
+            Self::Write => HostLimiter::attach(file),
+        }
+    }
+
+    fn table(self, file: &Path) -> Result<HostTable, Error> {
+        match self {
+            Self::Read => HostTable::copy_of(file),
+            Self::Write => HostTable::attach(file),
+        }
+    }
+}
+
 impl Subject {
-    pub fn whole(file: &Path) -> Outcome<Self> {
-        match HostLimiter::attach(file) {
+    pub fn whole(file: &Path, access: Access) -> Outcome<Self> {
+        match access.limiter(file) {
             Err(error) if error.kind() == ErrorKind::Mismatch => {
-                Ok(Self::Table(HostTable::attach(file)?))
+                Ok(Self::Table(access.table(file)?))
             }
             limiter => Ok(Self::Limiter(limiter?)),
         }
     }
 
-    pub fn of(Target { file, key, tier }: Target) -> Outcome<Self> {
-        let Some(key) = key else { return Self::whole(&file) };
-        let (table, tier) = (HostTable::attach(&file)?, tier.unwrap_or(0));
-        quota_of(&table, tier)?;
-        Ok(Self::Key(table, key.into_encoded_bytes(), tier))
+    pub fn of(Target { file, key, tier }: &Target, access: Access) -> Outcome<Self> {
+        let Some(key) = key else { return Self::whole(file, access) };
+        let (table, tier) = (access.table(file)?, tier.unwrap_or(0));
+        rule_of(&table, tier)?;
+        Ok(Self::Key(table, key.as_encoded_bytes().into(), tier))
     }
 
     pub fn limit(&self) -> Outcome<Box<dyn AnyLimit + '_>> {
@@ -47,12 +70,12 @@ impl Subject {
     }
 
     pub fn report(&self) -> Outcome<Box<dyn Report>> {
-        let rule = match self {
-            Self::Limiter(limiter) => limiter.rule(),
+        let (rule, margin) = match self {
+            Self::Limiter(limiter) => (limiter.rule(), limiter.margin()),
             Self::Table(table) => return Ok(Box::new(TableReport::new(table))),
-            Self::Key(table, _, tier) => quota_of(table, *tier)?.into(),
+            Self::Key(table, _, tier) => (rule_of(table, *tier)?, None),
         };
-        Ok(Box::new(LimitReport::new(rule, &*self.limit()?)))
+        Ok(Box::new(LimitReport::new(rule, margin, &*self.limit()?)))
     }
 
     pub fn flush(&self) -> Outcome {
@@ -63,14 +86,7 @@ impl Subject {
     }
 }
 
-fn quota_of(table: &HostTable, tier: usize) -> Outcome<Quota> {
-    let last = table.tier_count() - 1;
-    Ok(table.quota(tier).ok_or(format!("tier is {tier}, but must be from 0 to {last}"))?)
-}
-
-pub fn tier_quota(rule: Rule) -> Outcome<Quota> {
-    match rule.kind() {
-        RuleKind::TokenBucket(quota) => Ok(quota),
-        _ => Err(format!("a table's tiers are token buckets, and {rule} is a window").into()),
-    }
+fn rule_of(table: &HostTable, tier: usize) -> Outcome<Rule> {
+    let last = table.tier_count().saturating_sub(1);
+    Ok(table.rule(tier).ok_or(format!("tier is {tier}, but must be from 0 to {last}"))?)
 }

@@ -22,6 +22,8 @@ use crate::sync::{AtomicU64, Change, Ordering};
 use crate::time::Timestamp;
 
 const KIND_SHIFT: u32 = 62;
+/// As the end of the last hold, this refuses every key. No real hold ends so late.
+const CLOSED: u64 = u64::MAX;
 
 /// Where there is no room, a hold of a lower kind gives way to one of a higher.
 #[derive(Clone, Copy)]
@@ -92,6 +94,9 @@ impl HoldTable {
     /// The key's weightiest hold at `now`, lasting until the last of them ends.
     #[inline(never)]
     pub(super) fn look_up(&self, identity: u64, tag: u64, now: Timestamp) -> Option<Hold> {
+        if self.is_closed() {
+            return Some(Hold { reason: Reason::Unavailable, until: NEVER });
+        }
         [
             (Kind::Ban, Reason::Banned),
             (Kind::Pause, Reason::Paused),
@@ -158,6 +163,19 @@ impl HoldTable {
         // An entry does not tell its key's identity, so every key has to look until the last is over.
         let last = self.words.entries().map(end_of).max().unwrap_or_default();
         self.filter.iter().for_each(|word| self.publish(word, last));
+    }
+
+    /// Holds every key for good, in a file that must no longer be counted in.
+    #[cfg(feature = "host")]
+    pub(crate) fn close(&self) {
+        if !self.is_closed() {
+            self.filter.iter().for_each(|word| word.store(CLOSED, Ordering::Relaxed));
+            self.summary[0][0].store(CLOSED, Ordering::Relaxed);
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.summary[0][0].load(Ordering::Relaxed) == CLOSED
     }
 
     fn publish(&self, filter_word: &AtomicU64, end: Timestamp) {

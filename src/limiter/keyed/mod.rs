@@ -25,7 +25,7 @@ pub(crate) use {
     holds::HoldTable,
     home::{KeyHome, KeyRule, KeyTable},
     table::{KeyHash, LinePair, Table, TableHeader, check_capacity},
-    tiered::{Tier, check_tiers, debts_capacity, tiered_calls},
+    tiered::{MAX_TIERS, Tier, check_tiers, debts_capacity, tiered_calls},
 };
 
 // SAFETY: each is `repr(C)`, of atomic integers and `repr(C)` or transparent wrappers of them.

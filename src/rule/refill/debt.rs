@@ -39,6 +39,12 @@ impl Debt {
         self.full_at.saturating_sub(self.total)
     }
 
+    /// So many whole permits, in the unit of [`owed`](Self::owed).
+    #[cfg(feature = "host")]
+    pub(crate) fn owed_for(permits: u64) -> u128 {
+        super::amount::amount(permits)
+    }
+
     /// What is owed beyond the burst.
     pub(crate) fn excess(self) -> u128 {
         self.owed().saturating_sub(amount(self.refill.burst()))

@@ -6,6 +6,7 @@ use std::io::{Cursor, Write};
 use super::{Budget, Budgets, Charge, KeyedLimiter, Kind, window_of};
 use crate::host::HostTable;
 use crate::ip_key::IpKey;
+use crate::rule::RuleKind;
 use crate::time::Clock;
 
 impl<Q, C> KeyedLimiter<Q> for HostTable<C>
@@ -26,7 +27,12 @@ impl<Q: KeyBytes + ?Sized, C: Clock + Send + Sync + 'static> Budgets<Q> for Host
     }
 
     fn window(&self, tier: usize) -> Option<Duration> {
-        self.quota(tier).map(window_of)
+        Some(match self.rule(tier)?.kind() {
+            RuleKind::TokenBucket(quota) => window_of(quota),
+            RuleKind::FixedWindow(window)
+            | RuleKind::AlignedWindow(window, _)
+            | RuleKind::SlidingWindow(window) => window.period(),
+        })
     }
 }
 

@@ -73,9 +73,17 @@ impl Limiter for InFile<VenueLimit<ManualClock>, HostLimiter> {
 }
 
 pub fn table(setup: &Setup) -> impl Limiter + use<> {
+    table_of(setup, setup.quotas().into_iter().map(Rule::from).collect())
+}
+
+pub fn window_table(setup: &Setup) -> impl Limiter + use<> {
+    table_of(setup, vec![setup.rule()])
+}
+
+fn table_of(setup: &Setup, tiers: Vec<Rule>) -> impl Limiter + use<> {
     let folder = folder();
     let open = || {
-        let table = HostTable::open(folder.path().join("table"), &setup.quotas(), setup.capacity);
+        let table = HostTable::open(folder.path().join("table"), &tiers, setup.capacity);
         table.unwrap().with_clock(setup.clock())
     };
     let taker = if setup.is_evicting { open().evicting() } else { open() };
@@ -88,7 +96,7 @@ impl Limiter for InFile<HostTable<ManualClock>> {
     }
 
     fn set_rule(&self, tier: usize, rule: Rule, now: Timestamp) -> Option<()> {
-        self.operator.set_quota_at(tier, quota_of(rule), now).unwrap();
+        self.operator.set_rule_at(tier, rule, now).unwrap();
         Some(())
     }
 

@@ -16,9 +16,10 @@ class Limit(Permits, _native.Limit):
     """One limit, of this process alone or of all that open the file at `path`.
 
     `rule` is text such as "100/s burst 20", "6000/min aligned", "50/10s sliding" or "5/2s fixed".
-    The file is made if it is missing, and the rule in one that exists wins. With no rule, the file
-    must exist. A new file gets the permissions `mode`, by default 0o600. `max_limit` is the most
-    that a sliding window in it can be raised to.
+    The file is made if it is missing. In one that exists, `rule` is put in force unless a program
+    last opened the file with the same, so an operator's change survives a restart. With no rule,
+    the file must exist. A new file gets the permissions `mode`, by default 0o600. `max_limit` is
+    the most that a sliding window in it can be raised to.
 
     A limit with a path can be pickled. Bad text is a `ValueError`, and file trouble an `OSError`.
     """
@@ -32,14 +33,15 @@ class Key(Permits, _native.Key):
 
 
 class Table(_native.Table):
-    """A token bucket for each key in each tier. What a key does in one tier never changes another.
+    """A limit for each key in each tier. What a key does in one tier never changes another.
 
-    `tiers` holds 1 to 64 quotas, such as "100/s burst 20". `capacity` is the number of keys that
-    may have used permits at once, and a key counts once for each tier that it owes in. Where there
-    is no room, a new key is refused; with `evicting`, another key is forgotten instead, and starts
-    again with a full burst.
+    `tiers` holds 1 to 64 rules, such as "100/s burst 20", "5/min fixed" or "1000/d aligned".
+    `capacity` is the number of keys that may have used permits at once, and a key counts once for
+    each tier that it owes in. Where there is no room, a new key is refused; with `evicting`,
+    another key is forgotten instead, and starts again with a full burst.
 
-    `path` and `mode` are as for a `Limit`: what a file that exists holds wins.
+    `path` and `mode` are as for a `Limit`. In a file that exists, new and changed tiers are put in
+    force, and a larger capacity is a `ValueError`.
     """
 
     def key(self, key: str | bytes, tier: int = 0) -> Key:

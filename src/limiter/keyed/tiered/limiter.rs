@@ -185,3 +185,35 @@ impl<K: ?Sized, C: Clock, S> Tiered<K, C, S> {
         Ok(())
     }
 }
+
+/// The calls of a table in a file, whose tiers need not all be buckets.
+#[cfg(feature = "host")]
+impl<K: ?Sized, C, S> Tiered<K, C, S> {
+    /// The tiers in use, and after them the vacant ones.
+    pub(crate) fn all_tiers(&self) -> &[Tier] {
+        &self.rule.tiers
+    }
+
+    pub(crate) fn tiers_in_use(&self) -> &[Tier] {
+        &self.rule.tiers[..self.rule.tiers.iter().take_while(|tier| !tier.is_vacant()).count()]
+    }
+
+    #[inline(always)]
+    pub(crate) fn by_hash_mixed(
+        &self,
+        hash: KeyHash,
+        tier: usize,
+    ) -> Front<'_, KeyHome<'_, impl KeyRule>, C>
+    where
+        C: Clock,
+    {
+        self.table.key(hash, super::mixed::MixedRule(self.key_rule(tier)), &self.clock)
+    }
+
+    pub(crate) fn occupancy_mixed(&self, now: Timestamp) -> usize
+    where
+        C: Clock,
+    {
+        self.table.debts.occupancy(super::mixed::MixedRule(self.key_rule(0)), now)
+    }
+}

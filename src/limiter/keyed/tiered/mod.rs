@@ -3,6 +3,8 @@
 mod calls;
 mod limiter;
 mod lowering;
+#[cfg(feature = "host")]
+mod mixed;
 mod rule;
 mod tier;
 
@@ -12,4 +14,5 @@ pub(crate) use tier::Tier;
 pub(crate) use {
     calls::tiered_calls,
     limiter::{check_tiers, debts_capacity},
+    rule::MAX_TIERS,
 };

@@ -21,7 +21,7 @@ use crate::sync::AtomicU64;
 use crate::time::{Clock, Timestamp};
 
 const TIER_BITS: u32 = 6;
-pub(super) const MAX_TIERS: usize = 1 << TIER_BITS;
+pub(crate) const MAX_TIERS: usize = 1 << TIER_BITS;
 pub(super) const SHRUNK: u128 = 1 << (Compressed::BITS + TIER_BITS);
 pub(super) const TOTAL: u128 = (1 << Compressed::BITS) - 1;
 

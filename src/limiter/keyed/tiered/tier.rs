@@ -187,6 +187,47 @@ impl Tier {
     }
 }
 
+/// The step of a tier in a file that is [no bucket](super::mixed). It is odd, as if a change were
+/// under way, and no count of changes reaches it.
+#[cfg(feature = "host")]
+const NO_BUCKET: u64 = u64::MAX;
+
+#[cfg(feature = "host")]
+impl Tier {
+    /// Room for a tier that a later deployment may add.
+    pub(crate) fn vacant() -> Self {
+        let setting =
+            Versioned::new(core::array::from_fn(|at| if at == 0 { NO_BUCKET } else { 0 }));
+        let (change_time, fastest, floor, shrinking, unused) = Default::default();
+        Self { setting, change_time, fastest, floor, shrinking, unused }
+    }
+
+    /// `None` for a bucket.
+    #[inline(always)]
+    pub(super) fn window_words(&self) -> Option<super::mixed::WindowWords> {
+        if self.setting.read_first() != [NO_BUCKET] {
+            return None;
+        }
+        let [step, words @ ..] = self.setting.read_first::<6>();
+        (step == NO_BUCKET).then_some(words)
+    }
+
+    /// For one setter at a time.
+    pub(super) fn set_window_words(&self, window: super::mixed::WindowWords) {
+        let mut words = [0; WORDS];
+        words[0] = NO_BUCKET;
+        words[1..=window.len()].copy_from_slice(&window);
+        self.setting.write(words);
+    }
+
+    /// For a vacant tier, and one setter at a time.
+    pub(super) fn become_bucket(&self, quota: Quota) {
+        let new = Self::new(quota);
+        self.fastest.store(new.fastest().0, Ordering::Relaxed);
+        self.setting.write(new.setting.read());
+    }
+}
+
 #[inline]
 fn announces(step: u64) -> bool {
     step % 2 == 1
