@@ -11,7 +11,7 @@ use super::table_layout::{AnyTable, TableLayout};
 use super::tiers::{Tiers, checked_rules};
 use crate::denied::Denied;
 use crate::limit::{Control, Feedback, Moment};
-use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, decide_in_runs, tiered_calls};
+use crate::limiter::keyed::{KeyHash, KeyHome, KeyRule, decide_in_runs, take_from, tiered_calls};
 use crate::limiter::{Front, Tiered, twins};
 use crate::rule::{Quota, Rule, RuleKind};
 use crate::time::{Clock, Timestamp};

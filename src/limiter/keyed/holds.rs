@@ -97,6 +97,7 @@ impl HoldTable {
         if self.is_closed() {
             return Some(Hold { reason: Reason::Unavailable, until: NEVER });
         }
+        self.may_hold(identity, now).then_some(())?;
         [
             (Kind::Ban, Reason::Banned),
             (Kind::Pause, Reason::Paused),
