@@ -79,13 +79,14 @@ struct Machine {
     counts_in_100_nanos: u64,
     /// Counts that the counter has skipped.
     jump: Cell<u64>,
+    is_distrusted: Cell<bool>,
     /// The latest reading that a thread has passed on to the others.
     told: AtomicU64,
 }
 
 impl Sources for Machine {
     fn count(&self) -> u64 {
-        self.nanos.get() * self.counts_in_100_nanos / 100 + self.jump.get()
+        (self.nanos.get() * self.counts_in_100_nanos / 100).wrapping_add(self.jump.get())
     }
 
     fn calibrated_rate(&self) -> u64 {
@@ -95,13 +96,18 @@ impl Sources for Machine {
     fn os_nanos(&self) -> u64 {
         self.nanos.get()
     }
+
+    fn is_trusted(&self) -> bool {
+        !self.is_distrusted.get()
+    }
 }
 
 impl Machine {
     /// Its first line began `age` ago.
     fn new(counts_in_100_nanos: u64, age: u64) -> Self {
-        let (clock, jump, told) = Default::default();
-        let machine = Self { clock, nanos: Cell::new(1_000), counts_in_100_nanos, jump, told };
+        let (clock, jump, is_distrusted, told) = Default::default();
+        let machine =
+            Self { clock, nanos: Cell::new(1_000), counts_in_100_nanos, jump, is_distrusted, told };
         machine.read_after(0);
         machine.read_after(age);
         machine
@@ -160,5 +166,17 @@ fn a_line_that_is_published_late_does_not_go_back_on_the_os_clock() {
             [|machine| machine.read_after(240), |machine| machine.read_after(50)],
         );
         machine.read_after(0);
+    });
+}
+
+#[test]
+fn a_line_that_ran_ahead_is_never_gone_back_on_when_its_counter_is_distrusted() {
+    model(2, || {
+        // The line is 9 ns ahead when a reader moves to a core whose counter is far behind.
+        let machine = Machine::new(110, 90);
+        machine.is_distrusted.set(true);
+        machine.jump.set(500u64.wrapping_neg());
+        let read = |machine: &Machine| machine.read_after(1);
+        race(machine, [read, read]).0.read_after(0);
     });
 }

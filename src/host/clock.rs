@@ -98,7 +98,7 @@ impl HostClock {
     #[inline(never)]
     fn finish(&self, now: Timestamp) -> Timestamp {
         let base = self.time_base();
-        base.cover(now.as_nanos(), || self.link.as_ref().is_none_or(|link| link.check().is_ok()));
+        base.cover(now.as_nanos(), || self.link.as_ref().is_none_or(|link| link.has_its_name()));
         if base.is_on_venues_time() { self.venue().time_at(now) } else { now }
     }
 }

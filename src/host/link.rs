@@ -50,31 +50,35 @@ impl Link {
         let _ = self.close.set(close);
     }
 
-    /// Whether a [`check`](Link::check) has failed.
+    /// Whether the file has been found to have lost its name.
     #[inline]
     pub(super) fn is_lost(&self) -> bool {
         self.is_lost.load(Ordering::Relaxed)
     }
 
-    /// Fails, and closes the limit for good, if the file has lost its name.
-    pub(super) fn check(&self) -> Result<(), Error> {
+    /// Whether the file still has its name. If not, this closes the limit for good.
+    pub(super) fn has_its_name(&self) -> bool {
         if !self.is_lost() {
-            let Some(loss) = os::loss_of(&self.file, &self.absolute) else { return Ok(()) };
+            let Some(loss) = os::loss_of(&self.file, &self.absolute) else { return true };
             // A file that has another name may be in use under that. So this process first stops
             // sharing its writes. If the system cannot do that now, the next check tries again.
             if loss == Loss::Replaced && self.memory.stop_sharing(&self.file).is_err() {
-                return Err(self.gone());
+                return false;
             }
             self.is_lost.store(true, Ordering::Relaxed);
         }
         // Each time, since a `resume` may have undone it.
         self.close.get().inspect(|close| close());
-        Err(self.gone())
+        false
     }
 
-    fn gone(&self) -> Error {
+    /// [`has_its_name`](Link::has_its_name) for a call that can fail.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if self.has_its_name() {
+            return Ok(());
+        }
         let message = "the file has been deleted or replaced since it was opened: open it again";
-        Error::new(ErrorKind::Gone, message).at(Some(&self.path))
+        Err(Error::new(ErrorKind::Gone, message).at(Some(&self.path)))
     }
 }
 

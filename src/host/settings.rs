@@ -4,8 +4,7 @@
 //! follows from them. A setter writes them in that order. If it is killed in between, the file counts
 //! as before, and the next process to open it finishes the change.
 
-use super::error::{Error, ErrorKind};
-use super::layout::Algorithm;
+use super::error::Error;
 use super::mapped::Mapped;
 use crate::rule::Rule;
 use crate::time::{Clock, Timestamp};
@@ -115,14 +114,6 @@ impl Mapped {
             Some(arrival) => Published { rule, margin: arrival.margin() }.own_rule()?,
             None => rule,
         };
-        if arrival.is_some() && Algorithm::of(own) != self.layout.algorithm {
-            let message = std::format!(
-                "the limit is {}, not {}",
-                Algorithm::of(self.rule()).name(),
-                Algorithm::of(own).name()
-            );
-            return Err(Error::new(ErrorKind::Mismatch, message));
-        }
         self.layout.check_change(own)?;
         Ok(Change { own, venue: arrival.map(|arrival| (rule, arrival)) })
     }

@@ -76,7 +76,10 @@ pub(crate) fn park_for(duration: Duration) {
 ///   if it does for `std::time::Instant`.
 /// - **A sudden change of the OS clock's rate** by more than 1,000 ppm, or a counter that stands
 ///   still in a sleep, is seen up to 25 ms late. The clock can be further off until it has followed.
-/// - Where the counters of different cores cannot be trusted to agree, use `StdClock`.
+/// - **A counter that the kernel distrusts** is not used. On Linux, a correction asks once a second
+///   whether the counter is the kernel's own clock source. If it is not, or `/sys` cannot be read at
+///   first, this reads the OS clock from then on. Elsewhere, use `StdClock` if the counters of
+///   different cores may disagree.
 ///
 /// Without the `std` feature there is no time source, and this clock stands at zero: use the `_at`
 /// calls, or give the limiter a [`Clock`] of your own.

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use super::os;
 use super::steered::{Sources, SteeredClock};
+use super::trust::kernel_trusts_the_counter;
 #[cfg(target_arch = "x86_64")]
 use super::tsc::Tsc;
 use crate::sync::{AtomicBool, Ordering};
@@ -39,6 +40,10 @@ impl Sources for quanta::Clock {
 
     fn os_nanos(&self) -> u64 {
         os::now()
+    }
+
+    fn is_trusted(&self) -> bool {
+        kernel_trusts_the_counter()
     }
 }
 

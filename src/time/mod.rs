@@ -14,6 +14,8 @@ mod real;
 #[cfg(all(feature = "std", not(penstock_loom)))]
 mod steered;
 mod timestamp;
+#[cfg(all(feature = "std", not(penstock_loom)))]
+mod trust;
 #[cfg(all(feature = "std", target_arch = "x86_64", not(penstock_loom)))]
 mod tsc;
 

@@ -4,6 +4,7 @@
 //! expired, or being written, takes its time from the OS clock, and so does one reader in 32 of a
 //! stale line. The first of them to make `version` odd writes the next line. If that thread is
 //! suspended, or left behind by a `fork`, the others go on reading the OS clock: slower, and as right.
+//! Once the kernel distrusts the counter, `version` is left odd on purpose.
 //!
 //! No reading is lower than one that happened before it:
 //! - while a line is fresh, because the counter only rises;
@@ -34,6 +35,10 @@ pub(super) trait Sources {
     fn calibrated_rate(&self) -> u64;
     /// The OS clock, which never goes back.
     fn os_nanos(&self) -> u64;
+    /// Whether the counter may still be used. It is asked before each line, and a no is final.
+    fn is_trusted(&self) -> bool {
+        true
+    }
 }
 
 /// All that a reader needs is in the first cache line. All zeros is a clock yet to be read.
@@ -103,6 +108,14 @@ impl SteeredClock {
     fn steer(&self, sources: &impl Sources) -> u64 {
         let current = self.current::<{ Line::WORDS }>();
         let Some((version, line)) = current else { return self.raise_floor(sources.os_nanos()) };
+        if !sources.is_trusted() {
+            // The counter no longer tells how far the line got, so all of its fresh part counts.
+            let end = Sample { count: u64::MAX, nanos: sources.os_nanos(), blur: 0 };
+            let now = self.raise_floor(line.handover(end));
+            // If another thread is publishing a line, the reader who finds that one expired tries again.
+            self.claim(version);
+            return now;
+        }
         let calibrated = sources.calibrated_rate();
         let mut sample = take_sample(sources, calibrated);
         if sample.blur > SHARP_SAMPLE_NANOS {
@@ -118,16 +131,17 @@ impl SteeredClock {
         now
     }
 
+    /// Withdraws the line of `version`, unless another thread has.
+    fn claim(&self, version: u64) -> bool {
+        // Release: see `current`.
+        self.version
+            .compare_exchange(version, version + 1, Ordering::Release, Ordering::Relaxed)
+            .is_ok()
+    }
+
     /// Replaces the line of `version`, unless another thread has begun to.
     fn publish(&self, version: u64, line: Line) {
-        // Release: see `current`.
-        let claim = self.version.compare_exchange(
-            version,
-            version + 1,
-            Ordering::Release,
-            Ordering::Relaxed,
-        );
-        if claim.is_ok() {
+        if self.claim(version) {
             // Release, here and below: see `current`.
             fence(Ordering::Release);
             for (word, value) in self.line.iter().zip(line.to_words()) {
@@ -166,11 +180,18 @@ mod tests {
         interruptions: Cell<[u64; 2]>,
         os_reads: Cell<u64>,
         latest: Cell<u64>,
+        is_distrusted: Cell<bool>,
+        /// How far ahead the counter is on the core that the reader runs on.
+        core_lead: Cell<u64>,
     }
 
     impl Sources for Machine {
         fn count(&self) -> u64 {
-            (self.millionths_of_counts.get() / 1_000_000) as u64
+            (self.millionths_of_counts.get() / 1_000_000) as u64 + self.core_lead.get()
+        }
+
+        fn is_trusted(&self) -> bool {
+            !self.is_distrusted.get()
         }
 
         fn calibrated_rate(&self) -> u64 {
@@ -230,6 +251,24 @@ mod tests {
         for turn in 0..200 {
             machine.ppm.set(if turn % 2 == 0 { 500 } else { -500 });
             assert!(machine.worst_error((turn + 1) * MILLI, 50 * MICRO) < 50 * MICRO);
+        }
+    }
+
+    #[test]
+    fn a_counter_that_the_kernel_distrusts_is_not_used_on_any_core() {
+        for trusted_for in [0, SECOND] {
+            let machine = Machine::with_drift(50);
+            if trusted_for > 0 {
+                machine.worst_error(trusted_for, 10 * MICRO);
+            }
+            machine.is_distrusted.set(true);
+            if trusted_for > 0 {
+                assert!(machine.worst_error(30 * MILLI, 10 * MICRO) < 50 * MICRO);
+            }
+            for turn in 0..1_000 {
+                machine.core_lead.set(turn % 3 * 3 * MILLI);
+                assert!(machine.worst_error(20 * MICRO, 10 * MICRO) < 50 * MICRO);
+            }
         }
     }
 

@@ -5,6 +5,7 @@
 
 use super::os;
 use super::steered::Sources;
+use super::trust::kernel_trusts_the_counter;
 
 pub(super) struct Tsc {
     calibrated_rate: u64,
@@ -32,6 +33,10 @@ impl Sources for Tsc {
 
     fn os_nanos(&self) -> u64 {
         os::now()
+    }
+
+    fn is_trusted(&self) -> bool {
+        kernel_trusts_the_counter()
     }
 }
 

@@ -75,8 +75,8 @@ roster! {
     file_sliding: Sliding, files::limiter, [standard, receipts, stops, changing, periods, giving_back];
     file_venue: Aligned, files::venue, [standard, receipts, stops];
     file_table: Bucket, files::table, [standard, receipts, table, changing_bucket, tiers, bans];
-    file_table_fixed: Fixed, files::window_table, [standard, receipts, table, changing];
-    file_table_aligned: Aligned, files::window_table, [standard, receipts, table, changing];
+    file_table_fixed: Fixed, files::table, [standard, receipts, table, changing, bans];
+    file_table_aligned: Aligned, files::table, [standard, receipts, table, changing, bans];
 }
 
 // The groups that never move the clock.

@@ -73,17 +73,9 @@ impl Limiter for InFile<VenueLimit<ManualClock>, HostLimiter> {
 }
 
 pub fn table(setup: &Setup) -> impl Limiter + use<> {
-    table_of(setup, setup.quotas().into_iter().map(Rule::from).collect())
-}
-
-pub fn window_table(setup: &Setup) -> impl Limiter + use<> {
-    table_of(setup, vec![setup.rule()])
-}
-
-fn table_of(setup: &Setup, tiers: Vec<Rule>) -> impl Limiter + use<> {
     let folder = folder();
     let open = || {
-        let table = HostTable::open(folder.path().join("table"), &tiers, setup.capacity);
+        let table = HostTable::open(folder.path().join("table"), &setup.rules, setup.capacity);
         table.unwrap().with_clock(setup.clock())
     };
     let taker = if setup.is_evicting { open().evicting() } else { open() };
