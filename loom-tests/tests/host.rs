@@ -122,8 +122,8 @@ const SECOND: u64 = 1_000_000_000;
 
 /// As boot 1 left it, with no reading past 500 s.
 fn rebooted() -> TimeBase {
-    let (base, ceiling) = (AtomicU128::new(join(1, 7)), AtomicU64::new(500 * SECOND));
-    TimeBase { base, ceiling, ..TimeBase::default() }
+    let [ceiling, quick_until, checked_until] = [500 * SECOND, 0, 0].map(AtomicU64::new);
+    TimeBase { base: AtomicU128::new(join(1, 7)), ceiling, quick_until, checked_until }
 }
 
 fn offset_for(base: &TimeBase, boot: u64, since_boot: u64, wall_time: u64) -> u64 {
@@ -175,7 +175,7 @@ fn no_reading_turns_a_venues_clock_back_and_who_sees_it_turned_sees_its_offset()
         assert!(!base.is_on_venues_time() || estimate.offset() == 7);
     }
     model(3, || {
-        let ((base, _), _) = race(Words::default(), [turn, read]);
+        let ((base, _), _) = race((rebooted(), Estimate::default()), [turn, read]);
         assert!(base.is_on_venues_time() && !base.is_quick(SECOND));
     });
 }

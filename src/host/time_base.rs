@@ -20,7 +20,6 @@ const ON_VENUES_TIME: u64 = 1;
 
 /// The layout is part of the file's format.
 #[repr(C)]
-#[derive(Default)]
 pub(super) struct TimeBase {
     /// The hash of a boot's id in the high half, and that boot's offset, wrapping, in the low. One
     /// CAS sets both.
