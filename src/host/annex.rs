@@ -67,6 +67,12 @@ impl VenueWords {
         Timestamp::from_nanos(now.as_nanos().saturating_add_signed(ahead))
     }
 
+    #[inline]
+    pub(super) fn margin(&self) -> Duration {
+        let [earliest, latest] = self.terms.read_first().map(u64::cast_signed);
+        Arrival { earliest, latest }.margin()
+    }
+
     /// `None` unless the file is a venue's.
     #[inline]
     pub(super) fn terms(&self) -> Option<(Rule, Arrival)> {

@@ -97,9 +97,20 @@ impl HostClock {
     #[cold]
     #[inline(never)]
     fn finish(&self, now: Timestamp) -> Timestamp {
-        let base = self.time_base();
-        base.cover(now.as_nanos(), || self.link.as_ref().is_none_or(|link| link.has_its_name()));
-        if base.is_on_venues_time() { self.venue().time_at(now) } else { now }
+        if self.time_base().is_covered(now.as_nanos()) { self.moved(now) } else { self.cover(now) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn cover(&self, now: Timestamp) -> Timestamp {
+        let has_its_name = || self.link.as_ref().is_none_or(|link| link.has_its_name());
+        self.time_base().cover(now.as_nanos(), has_its_name);
+        self.moved(now)
+    }
+
+    #[inline(always)]
+    fn moved(&self, now: Timestamp) -> Timestamp {
+        if self.time_base().is_on_venues_time() { self.venue().time_at(now) } else { now }
     }
 }
 

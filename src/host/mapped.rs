@@ -102,11 +102,16 @@ impl Mapped {
         self.file.clock().time_base().is_on_venues_time()
     }
 
-    /// The venue's terms, if they have a pause before each edge.
-    #[inline]
+    /// The venue's terms, if they have a pause before each edge. Such a rule is counted as published.
+    #[inline(always)]
     pub(super) fn edges(&self) -> Option<Published> {
-        (self.layout.algorithm == Algorithm::Aligned && self.is_venues())
-            .then(|| self.published())?
+        if self.layout.algorithm != Algorithm::Aligned || !self.is_venues() {
+            return None;
+        }
+        let terms = self.layout.terms(self.file.get::<StoredTerms>(TERMS).read());
+        let rule =
+            Rule::aligned_window(Window::from_parts(terms.limit, terms.period), terms.boundary?);
+        Some(Published { rule, margin: self.file.annex().venue.margin() })
     }
 
     /// The rule that the file counts by.
@@ -181,11 +186,14 @@ impl Mapped {
 
     #[inline(never)]
     fn take_between_edges(&self, n: u64, keep: u64, now: Timestamp) -> Result<Receipt, Denied> {
-        let (aligned, time) = (|| self.home_of(Algorithm::Aligned), Now::given(now));
-        let take = || dispatch!(aligned(), take(n, keep, time));
-        let Some(published) = self.published() else { return take() };
-        let need = n.saturating_add(keep);
-        published.take(now, || dispatch!(aligned(), check(need, time)), take)
+        let (aligned, time) = (self.home_of(Algorithm::Aligned), Now::given(now));
+        let edges = self.edges();
+        if edges.is_some_and(|edges| !edges.is_clear(now)) {
+            // This refuses, unless a setter has just moved the edges.
+            self.check(n.saturating_add(keep), time)?;
+        }
+        let taken = dispatch!(aligned, take(n, keep, time));
+        taken.map_err(|denied| edges.map_or(denied, |edges| edges.past_the_pause(denied, now)))
     }
 }
 

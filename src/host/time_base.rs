@@ -98,12 +98,15 @@ impl TimeBase {
         now <= self.quick_until.load(Ordering::Relaxed)
     }
 
+    /// Whether a reading needs no [`cover`](Self::cover).
+    #[inline]
+    pub(super) fn is_covered(&self, now: u64) -> bool {
+        now <= self.checked_until.load(Ordering::Relaxed)
+    }
+
     /// Keeps the ceiling at or above a reading that is about to be used, and asks once a second
     /// whether the file `has_its_name`. If it has not, every process asks for itself.
     pub(super) fn cover(&self, now: u64, has_its_name: impl FnOnce() -> bool) {
-        if now <= self.checked_until.load(Ordering::Relaxed) {
-            return;
-        }
         let until = now.saturating_add(LEAD_NANOS);
         self.ceiling.fetch_max(until, Ordering::Relaxed);
         if has_its_name() {

@@ -111,7 +111,7 @@ impl SharedClock for FileClock {
     }
 
     fn margin(&self) -> Duration {
-        self.clock.venue().published().map_or(Duration::ZERO, |published| published.margin)
+        self.clock.venue().margin()
     }
 
     fn id(&self) -> [u64; 2] {

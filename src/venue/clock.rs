@@ -54,6 +54,7 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
+    #[inline]
     pub(crate) fn margin(self) -> Duration {
         Duration::from_nanos(self.latest.abs_diff(self.earliest))
     }

@@ -63,7 +63,8 @@ impl Estimate {
     }
 
     pub(crate) fn set(&self, reply: Reply) {
-        self.offset.store(reply.offset.cast_unsigned(), Ordering::Relaxed);
+        // A store would do, but loom does not order one against the exchange in `guess`.
+        self.offset.swap(reply.offset.cast_unsigned(), Ordering::Relaxed);
         self.doubt.store(0, Ordering::Relaxed);
         // Release: see `last`.
         self.synced.store(reply.time.saturating_add(1), Ordering::Release);

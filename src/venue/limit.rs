@@ -181,11 +181,12 @@ impl<C: Clock> Limit for VenueLimit<C> {
     #[inline]
     fn plumb_take(&self, call: Call) -> Result<Receipt, Denied> {
         let now = call.time();
-        let take = || self.counter.plumb_take(Call::new(call.n, now).keeping(call.keep));
-        if call.n > 0 && self.keeps_the_pause {
-            return self.published.take(now, || self.counter.check_at(call.need(), now), take);
+        if call.n > 0 && self.keeps_the_pause && !self.published.is_clear(now) {
+            // This always refuses, and tells a request that can never fit from one that can wait.
+            self.plumb_check(call)?;
         }
-        take().map_err(|denied| self.published().past_the_pause(denied, now))
+        let taken = self.counter.plumb_take(Call::new(call.n, now).keeping(call.keep));
+        taken.map_err(|denied| self.published().past_the_pause(denied, now))
     }
 
     #[inline]

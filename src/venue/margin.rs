@@ -8,7 +8,7 @@ use core::time::Duration;
 use crate::config_error::ConfigError;
 use crate::denied::{Denied, Reason};
 use crate::rule::{Quota, Rule, RuleKind, Usage, Window};
-use crate::time::Timestamp;
+use crate::time::{Timestamp, saturating_nanos};
 
 /// A rule as the venue publishes it, and the margin that is kept to it.
 #[derive(Clone, Copy, Debug)]
@@ -30,21 +30,6 @@ impl Published {
         self.next_clear_time(time) == time
     }
 
-    /// A request for one permit or more. Only outside the pause does it `take` from the count.
-    #[inline]
-    pub(crate) fn take<T>(
-        self,
-        now: Timestamp,
-        check: impl FnOnce() -> Result<(), Denied>,
-        take: impl FnOnce() -> Result<T, Denied>,
-    ) -> Result<T, Denied> {
-        if !self.is_clear(now) {
-            // This always refuses, and tells a request that can never fit from one that can wait.
-            self.check(now, check())?;
-        }
-        take().map_err(|denied| self.past_the_pause(denied, now))
-    }
-
     /// The answer to a request for one permit or more, to which the count alone gives `verdict`.
     #[inline]
     pub(crate) fn check(self, now: Timestamp, verdict: Result<(), Denied>) -> Result<(), Denied> {
@@ -59,7 +44,7 @@ impl Published {
     }
 
     /// Puts off a retry that would fall in the pause before an edge.
-    pub(super) fn past_the_pause(self, denied: Denied, now: Timestamp) -> Denied {
+    pub(crate) fn past_the_pause(self, denied: Denied, now: Timestamp) -> Denied {
         let retry = |wait| Denied::until(denied.reason(), self.next_clear_time(now + wait), now);
         denied.retry_after().map_or(denied, retry)
     }
@@ -101,7 +86,7 @@ fn own_quota(quota: Quota, margin: Duration) -> Result<Quota, ConfigError> {
 fn next_clear_time(venues: Rule, margin: Duration, time: Timestamp) -> Timestamp {
     let RuleKind::AlignedWindow(window, boundary) = venues.kind() else { return time };
     let period = window.period_nanos();
-    let elapsed = (time.as_nanos() % period + period - boundary.as_nanos() % period) % period;
-    let left = Duration::from_nanos(period - elapsed);
-    if left <= margin { time + left } else { time }
+    let elapsed = time.as_nanos().saturating_add(period - boundary.as_nanos() % period) % period;
+    let left = period - elapsed;
+    if left <= saturating_nanos(margin) { time + Duration::from_nanos(left) } else { time }
 }

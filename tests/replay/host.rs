@@ -32,7 +32,10 @@ enum Subject {
 impl Subject {
     fn make(path: &Path, script: &mut Script<'_>) -> Self {
         if script.pick(3) == 0 {
-            let tiers = [script.quota(), Quota::per_second(8)];
+            let window = Window::per_second(8);
+            let (fixed, aligned) =
+                (Rule::fixed_window(window), Rule::aligned_window(window, Timestamp::ZERO));
+            let tiers = [script.quota().into(), Quota::per_second(8).into(), fixed, aligned];
             return Self::table(HostTable::open(path, &tiers, 2).unwrap(), script);
         }
         let (algorithm, options) = (script.pick(4), Options::new().with_max_limit(8));
@@ -62,7 +65,7 @@ impl Subject {
                 _ => call_limit(limiter, script, n, now),
             },
             Self::Table(table) => {
-                let (key, tier) = ([script.pick(24)], usize::from(script.pick(9) / 4));
+                let (key, tier) = ([script.pick(24)], usize::from(script.pick(17) / 4));
                 match script.pick(16) {
                     0 => _ = table.set_quota_at(tier, script.quota(), now),
                     1 => _ = table.ban_at(&key, script.stamp(Quota::per_second(8), now), clock),
@@ -131,10 +134,22 @@ pub fn arbitrary_contents(path: &Path, bytes: &[u8]) {
     let (mut subject, clock) = (Subject::make(path, &mut script), script.origin());
     let file = writable(path);
     let len = file.metadata().unwrap().len();
+    // Most of a file is spare room: for a table's tiers, and at the end.
+    let (annex, tier) = (len - 2_048, |index: u64| 256 + 1_280 + 256 * index);
+    let parts = match subject {
+        Subject::Limiter(..) => vec![(256, annex)],
+        Subject::Table(_) => vec![(256, tier(5)), (tier(64), annex - 4_300)],
+    };
     while !script.is_over() {
         match script.pick(32) {
             0 => scribble(&file, &mut script, HEADER_WORDS, 2 * HEADER_WORDS),
-            1..=8 => scribble(&file, &mut script, 2 * HEADER_WORDS, len / 8),
+            1..=6 => {
+                let (first, end) = parts[usize::from(script.pick(255)) % parts.len()];
+                scribble(&file, &mut script, first / 8, end / 8);
+            }
+            7 => scribble(&file, &mut script, annex / 8, annex / 8 + 26),
+            // The word that makes it a venue's file.
+            8 => file.write_all_at(&1u64.to_ne_bytes(), 152).unwrap(),
             9 => subject = Subject::attach(path, &mut script).unwrap_or(subject),
             _ => subject.call(&mut script, clock),
         }
