@@ -37,7 +37,7 @@ pub fn only_time_or_an_unban_ends_a_ban(kind: Kind) {
     key.settle().refund(99);
     key.feedback().end_pause();
     key.control().reset();
-    subject.set_rule(kind.rule(20, DAY));
+    [20, 10].into_iter().for_each(|limit| subject.set_rule(kind.rule(limit, DAY)));
     subject.assert_refused(key.try_acquire(1), Banned, HOUR);
     subject.clock.advance(HOUR);
     assert_eq!(key.try_acquire(4), Ok(()));
