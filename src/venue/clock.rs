@@ -191,10 +191,17 @@ impl<C: Clock> VenueClock<C> {
             }
             (None, Some(_)) => {}
         }
-        let ahead = estimate.offset().saturating_add(self.arrival.earliest);
-        let by_file =
-            file.base_time(&mut SystemReading::default()).as_nanos().saturating_add_signed(ahead);
-        if local.is_the_systems { Timestamp::from_nanos(by_file) } else { self.now() }
+        if local.is_the_systems {
+            self.time_by(file, &mut SystemReading::default())
+        } else {
+            self.now()
+        }
+    }
+
+    /// The time by `file`'s syncs and this clock's own bounds.
+    fn time_by(&self, file: &dyn SharedClock, system: &mut SystemReading) -> Timestamp {
+        let ahead = file.estimate().offset().saturating_add(self.arrival.earliest);
+        Timestamp::from_nanos(file.base_time(system).as_nanos().saturating_add_signed(ahead))
     }
 
     /// The clock for a limit in `file`. From now on, every sync of any clone goes to that file too.
@@ -227,7 +234,13 @@ impl<C: Clock> Clock for VenueClock<C> {
     fn now_sharing(&self, system: &mut SystemReading) -> Timestamp {
         #[cfg(feature = "host")]
         if let Some(file) = self.followed() {
-            return file.now_sharing(system);
+            // A limit in memory keeps the margin that it was made with. So its stamps must not move
+            // when another process makes the file's earliest arrival earlier.
+            return if self.file.is_some() {
+                file.now_sharing(system)
+            } else {
+                self.time_by(file, system)
+            };
         }
         let local = self.clock.now_sharing(system).as_nanos();
         Timestamp::from_nanos(local.saturating_add_signed(self.shared.estimate.offset()))
@@ -236,8 +249,8 @@ impl<C: Clock> Clock for VenueClock<C> {
     #[cfg(feature = "std")]
     fn park_until(&self, deadline: Timestamp) {
         #[cfg(feature = "host")]
-        if let Some(file) = self.followed() {
-            let wait = deadline.saturating_duration_since(file.now());
+        if self.followed().is_some() {
+            let wait = deadline.saturating_duration_since(self.now());
             return self.clock.park_until(self.clock.now() + wait);
         }
         let behind = self.shared.estimate.offset().saturating_neg();

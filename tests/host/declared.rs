@@ -135,6 +135,20 @@ fn a_deployment_adds_and_changes_tiers_and_debts_stand() {
 }
 
 #[test]
+fn a_table_whose_deployment_was_killed_takes_it_whole_the_next_time() {
+    let (folder, [bucket, fixed, ..]) = (Folder::new(), each_rule(5, DAY));
+    let (path, tiers) = (folder.file("f"), [each_rule(9, DAY)[1], bucket]);
+    HostTable::open(&path, &[fixed], 1).unwrap().try_acquire(b"ada", 0, 4).unwrap();
+    for state in every_state(&path, || drop(HostTable::open(&path, &tiers, 1).unwrap())) {
+        with_file(&state, |path| {
+            let table = HostTable::open(path, &tiers, 1).unwrap();
+            assert_eq!(rules(&table), tiers);
+            assert_eq!([0, 1].map(|tier| table.key(b"ada", tier).acquire_up_to(99)), [5, 5]);
+        });
+    }
+}
+
+#[test]
 fn what_a_table_cannot_take_is_an_error_that_names_both_values_and_changes_nothing() {
     let folder = Folder::new();
     let [bucket, fixed, aligned, sliding] = each_rule(5, secs(60));

@@ -102,7 +102,17 @@ fn the_margin_covers_the_round_trips_of_all_gateways() {
 }
 
 #[test]
-fn one_processs_sync_serves_all_and_every_file_of_its_clock() {
+fn another_gateways_bounds_do_not_move_the_stamps_of_a_limit_in_memory() {
+    let (folder, clock) = (Folder::new(), VenueClock::new(HOUR..=HOUR, ms(0)));
+    assert!(clock.sync(Timestamp::now() - DAY, ms(9)));
+    let in_memory = VenueLimit::new(hourly(9), &clock);
+    let in_file = gateway(&folder.file("f"), hourly(9), &clock);
+    gateway(&folder.file("f"), hourly(9), &unsynced(ms(50)));
+    assert_eq!([in_memory.now(), in_file.now()].map(hours_behind), [23, 24]);
+}
+
+#[test]
+fn a_sync_in_one_process_serves_all_and_every_file_of_its_clock() {
     let folder = Folder::new();
     let open =
         |clock: &VenueClock| ["a", "b"].map(|name| gateway(&folder.file(name), hourly(9), clock));
