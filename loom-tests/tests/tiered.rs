@@ -7,7 +7,7 @@ extern crate penstock_loom as penstock;
 mod common;
 
 use common::*;
-use penstock::{Clock, Control, Limit, Quota, Reason, Settle, Tiered, Timestamp};
+use penstock::{Control, Limit, Quota, Reason, Settle, Tiered, Timestamp};
 
 type Table = Tiered<u8, BareClock>;
 
