@@ -84,6 +84,9 @@ impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
             _ if call.n == 0 => home.check_zero().map(|()| Receipt::default()),
             None if call.booking.is_some() => self.book(call),
             None => home.take(call.n, call.keep, now),
+            Some(standing) if home.is_counted_on_arrival() => {
+                call.on_the_clock(|call| self.take_in_turn(call, call.standing.unwrap_or(standing)))
+            }
             Some(standing) => self.take_in_turn(call, standing),
         };
         taken.map(|receipt| receipt.issued_by(home.holds().owner()))
@@ -96,6 +99,9 @@ impl<H: Home, C: Clock> Limit for Front<'_, H, C> {
             None if call.n == 0 => self.home.check_zero(),
             None => match call.standing {
                 None => self.home.check(call.need(), self.time_of(call.moment)),
+                Some(standing) if self.home.is_counted_on_arrival() => call.on_the_clock(|call| {
+                    self.check_in_turn(call, call.standing.unwrap_or(standing))
+                }),
                 Some(standing) => self.check_in_turn(call, standing),
             },
         }

@@ -26,6 +26,12 @@ pub(crate) trait Home: Copy {
     /// Where those who wait for this count place their claims.
     fn claims(&self) -> Claims<'_>;
 
+    /// Whether a venue counts these grants when they arrive, so that waits must not backdate them.
+    #[inline(always)]
+    fn is_counted_on_arrival(self) -> bool {
+        false
+    }
+
     /// Takes `n` permits if `keep` more are there too.
     fn take(self, n: u64, keep: u64, now: Now<'_>) -> Result<Receipt, Denied>;
 

@@ -79,7 +79,10 @@ pub(crate) fn park_for(duration: Duration) {
 /// - **A sudden change of the OS clock's rate** or a counter that stands still in a sleep is seen at
 ///   the next correction. Until then the clock can be more than 50 µs off. That takes a change of over
 ///   1,000 ppm if the clock is busy, and of over 40 ppm if it is read seldom.
-/// - Where the counters of different cores cannot be trusted to agree, use `StdClock`.
+/// - **A counter that the kernel distrusts** is not used. On Linux, a correction asks once a second
+///   whether the counter is the kernel's own clock source. If it is not, or `/sys` cannot be read at
+///   first, this reads the OS clock from then on. Elsewhere, use `StdClock` if the counters of
+///   different cores may disagree.
 ///
 /// Without the `std` feature there is no time source, and this clock stands at zero: use the `_at`
 /// calls, or give the limiter a [`Clock`] of your own.

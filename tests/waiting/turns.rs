@@ -205,3 +205,16 @@ fn a_claim_in_a_file_binds_other_handles_and_lapses_once_its_owner_is_gone() {
         assert_eq!(small.sent, sent);
     }
 }
+
+#[cfg(all(feature = "host", target_os = "linux"))]
+#[test]
+fn a_tool_that_waits_on_a_venues_file_takes_nothing_from_its_margin() {
+    let (folder, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
+    let (path, venue_clock) = (folder.path().join("limit"), VenueClock::new(ms(0)..=ms(0), ms(0)));
+    let gateway = VenueLimit::open_and_set(&path, quota(500, 1), &venue_clock).unwrap();
+    clock.set(gateway.now());
+    let tool = penstock::host::HostLimiter::attach(&path).unwrap().with_clock(clock.clone());
+    let times = departures(tool, &clock, |it| it.try_recv().is_ok());
+    assert_eq!(times.len(), 1_000);
+    assert!(times.windows(2).all(|pair| pair[1] >= pair[0] + ms(2)));
+}
