@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use penstock::redis::RedisLimiter;
 use penstock::{Limit, Quota, Reason, Rule, Timestamp, Window};
 
 use crate::limiter::*;
@@ -143,6 +144,19 @@ fn a_lease_refuses_while_its_key_is_paused(store: Store) {
     elsewhere.end_pause("k").unwrap();
     eventually("the lease goes on", || leased.try_acquire(50).is_ok());
     elsewhere.reserve("k", 1, Duration::from_secs(1)).unwrap();
+}
+
+#[test]
+fn a_lease_hears_of_a_pause_that_its_limiter_makes_while_it_starts() {
+    let address = Store::Redis.address(Store::Redis.shared().port);
+    let limiter = RedisLimiter::connect_with(&address, "start", no_refill(9), patient()).unwrap();
+    for key in (0..300).map(|number| number.to_string()) {
+        let leased = thread::scope(|scope| {
+            scope.spawn(|| limiter.pause_until(&key, whole_second() + HOUR).unwrap());
+            limiter.lease(&key, 2, HOUR * 9).unwrap()
+        });
+        assert_eq!(leased.try_acquire(1).map_err(|denied| denied.reason()), Err(Reason::Paused));
+    }
 }
 
 fn a_lower_quota_shuts_nobody_out_for_long_and_raising_it_mints_nothing(store: Store) {

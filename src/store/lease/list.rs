@@ -16,14 +16,24 @@ pub(in crate::store) struct Leases(Mutex<Vec<Entry>>);
 struct Entry {
     key: Box<str>,
     shared: Weak<Shared>,
-    supplier: Thread,
+    /// `None` until its thread has started.
+    supplier: Option<Thread>,
 }
 
 impl Leases {
-    pub(super) fn add(&self, key: &str, shared: &Arc<Shared>, supplier: Thread) {
+    pub(super) fn add(&self, key: &str, shared: &Arc<Shared>) {
         let mut entries = lock(&self.0);
         entries.retain(|entry| entry.shared.strong_count() > 0);
-        entries.push(Entry { key: key.into(), shared: Arc::downgrade(shared), supplier });
+        entries.push(Entry { key: key.into(), shared: Arc::downgrade(shared), supplier: None });
+    }
+
+    /// Names the thread to wake for `shared`, and wakes it for any news that it has missed.
+    pub(super) fn set_supplier(&self, shared: &Arc<Shared>, supplier: &Thread) {
+        let is_its = |entry: &&mut Entry| entry.shared.as_ptr() == Arc::as_ptr(shared);
+        if let Some(entry) = lock(&self.0).iter_mut().find(is_its) {
+            entry.supplier = Some(supplier.clone());
+        }
+        supplier.unpark();
     }
 
     /// Tells the leases of `key` that it is paused for `left` from now.
@@ -41,7 +51,7 @@ impl Leases {
         for entry in lock(&self.0).iter().filter(|entry| *entry.key == *key) {
             if let Some(shared) = entry.shared.upgrade() {
                 news(&shared);
-                entry.supplier.unpark();
+                entry.supplier.iter().for_each(Thread::unpark);
             }
         }
     }

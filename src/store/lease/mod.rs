@@ -135,15 +135,17 @@ impl Leased {
 
         let key = Key { engine, name: key.into(), batch };
         let shared = Arc::new(Shared::new(batch));
+        // Before the first draw, or a pause that comes just after it would go unheard.
+        let leases = key.engine.leases()?;
+        leases.add(&key.name, &shared);
         let supplier =
             Supplier::start(key.clone(), Timing { lifetime, refill, gap }, shared.clone())?;
         let builder = thread::Builder::new().name("penstock-lease".into());
         let running = builder.spawn(|| supplier.run()).map_err(Error::no_thread)?;
         let supplier = running.thread().clone();
+        leases.set_supplier(&shared, &supplier);
         let running = PerProcess::new(Mutex::new(Some(running)));
-        let leased = Self { shared, process: Process::current(), key, supplier, running };
-        leased.key.engine.leases()?.add(&leased.key.name, &leased.shared, leased.supplier.clone());
-        Ok(leased)
+        Ok(Self { shared, process: Process::current(), key, supplier, running })
     }
 
     /// Ends the thread, and waits for it: at most the limiter's timeout.
