@@ -227,6 +227,7 @@ fn a_part_that_is_not_supported_is_refused_by_name_and_no_password_is_shown() {
             ("postgres://u:sesame@127.0.0.1?port=sesame", "`port`"),
             ("postgres://u:sesame@127.0.0.1?port=1,2", "differ in length"),
             ("postgres://u:sesame@127.0.0.1?sslmode=allow", "`sslmode`"),
+            ("postgres://127.0.0.1?sslmode=verify-full&sslmode=", "`sslmode`"),
             ("postgres://127.0.0.1?load_balance_hosts=sesame", "`load_balance_hosts`"),
             ("postgres://127.0.0.1?sslnegotiation=direct", "sslnegotiation"),
             ("postgres://127.0.0.1?sslmode=disable&sslrootcert=x", "sslrootcert needs TLS"),

@@ -24,9 +24,10 @@ pub(super) struct TlsParameters {
 
 impl TlsParameters {
     pub(super) fn take_from(parameters: &mut Parameters) -> Self {
-        let [mode, root_file, certificate_file, key_file] =
-            ["sslmode", "sslrootcert", "sslcert", "sslkey"]
-                .map(|name| parameters.take(name).filter(|value| !value.is_empty()));
+        // To libpq, an empty file name asks for the default, but an empty mode is an error.
+        let mode = parameters.take("sslmode");
+        let [root_file, certificate_file, key_file] = ["sslrootcert", "sslcert", "sslkey"]
+            .map(|name| parameters.take(name).filter(|value| !value.is_empty()));
         Self { mode, root_file, certificate_file, key_file }
     }
 
