@@ -23,6 +23,9 @@ const KEYWORDS: &str = "application_name channel_binding client_encoding connect
     require_auth requirepeer requiressl service ssl_max_protocol_version ssl_min_protocol_version \
     sslcertmode sslcompression sslcrl sslcrldir sslnegotiation sslpassword sslsni tcp_user_timeout";
 
+/// Read as a piece of another value, these would be shown in errors or leave TLS weaker than asked.
+const NEVER_INSIDE: [&str; 4] = ["password=", "sslmode=", "sslrootcert=", "channel_binding="];
+
 pub(super) struct Parameters {
     /// What a URL says before its `?`. It is empty for a string of `key=value` pairs.
     pub(super) url: Config,
@@ -106,6 +109,7 @@ fn read_place(place: &str, query: &str) -> Result<Config, Error> {
     if login.contains(['@', '/']) || place[login.len()..].contains('#') || may_end_in_query {
         return Err(refuse("it has an @, /, ? or # out of place"));
     }
+    check_separated(&place[login.len()..])?;
     let refuse_part = |error: tokio_postgres::Error| refuse(error.source().unwrap_or(&error));
     format!("postgres://{place}").parse().map_err(refuse_part)
 }
@@ -116,6 +120,8 @@ fn split_query(query: &str) -> Result<Vec<(String, String)>, Error> {
         let (name, value) = str::split_once(pair, '=')?;
         decode(name).zip(decode(value))
     };
+    let mut values = query.split('&').filter_map(|pair| Some(pair.split_once('=')?.1));
+    values.try_for_each(check_separated)?;
     let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(pair).collect::<Option<_>>();
     pairs.ok_or_else(|| refuse("a part of its query has no =, or is not UTF-8"))
 }
@@ -142,10 +148,24 @@ fn split_pairs(mut text: &str) -> Result<Vec<(String, String)>, Error> {
                 Some(other) => value.push(other),
             }
         }
+        if !is_quoted {
+            check_separated(&value)?;
+        }
         pairs.push((name.into(), value));
         text = characters.as_str().trim_start();
     }
     Ok(pairs)
+}
+
+/// Refuses a value that has swallowed the next parameter, as in `user= password=…` or `?a=b?sslmode=…`.
+fn check_separated(value: &str) -> Result<(), Error> {
+    let value = value.to_ascii_lowercase();
+    match NEVER_INSIDE.into_iter().find(|start| value.contains(start)) {
+        Some(start) => Err(refuse(format_args!(
+            "its `{start}` is inside another value: check the separator and the value before it"
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn refuse(cause: impl fmt::Display) -> Error {
