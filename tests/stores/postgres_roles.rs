@@ -116,7 +116,9 @@ fn of_two_tables_one_must_be_named_and_each_keeps_its_counts() {
     );
     servers::eventually("it is back", || running.usage("k").is_ok_and(|usage| usage.used() == 30));
     assert!(turned_away(connect(patient().with_schema("missing"))).contains("cannot be made"));
-    assert_eq!(kind(connect(patient().with_schema("x".repeat(64)))), ErrorKind::InvalidInput);
+    for invalid in [&"x".repeat(64), "$user", "pg_temp"] {
+        assert_eq!(kind(connect(patient().with_schema(invalid))), ErrorKind::InvalidInput);
+    }
 }
 
 #[test]

@@ -45,6 +45,8 @@ const UNLESS_MADE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     END $$";
 /// PostgreSQL silently cuts a longer name short.
 const LONGEST_NAME: usize = 63;
+/// On a `search_path` these are no names, even in quotes.
+const ALIASES: [&str; 2] = ["$user", "pg_temp"];
 
 /// The schema that holds the table.
 #[derive(Clone, PartialEq, Eq)]
@@ -112,6 +114,11 @@ impl Finder {
         if !options.schema.as_deref().is_none_or(is_valid) {
             return Err(Error::invalid(format_args!(
                 "schema must have 1 to {LONGEST_NAME} bytes, none of them zero"
+            )));
+        }
+        if let Some(alias) = options.schema.as_deref().filter(|name| ALIASES.contains(name)) {
+            return Err(Error::invalid(format_args!(
+                "schema must be a schema's own name, and {alias} stands for another in each session"
             )));
         }
         Ok(Self { named: options.schema.clone().map(Schema), last_used: Mutex::default() })
