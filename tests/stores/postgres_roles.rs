@@ -115,7 +115,8 @@ fn of_two_tables_one_must_be_named_and_each_keeps_its_counts() {
          WHERE datname = 'twice' AND application_name = 'penstock'",
     );
     servers::eventually("it is back", || running.usage("k").is_ok_and(|usage| usage.used() == 30));
-    assert!(turned_away(connect(patient().with_schema("missing"))).contains("cannot be made"));
+    let error = turned_away(connect(patient().with_schema("missing")));
+    assert!(error.contains("cannot be made (no schema"), "{error}");
     for invalid in [&"x".repeat(64), "$user", "pg_temp"] {
         assert_eq!(kind(connect(patient().with_schema(invalid))), ErrorKind::InvalidInput);
     }

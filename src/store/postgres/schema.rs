@@ -58,10 +58,15 @@ impl Schema {
         quoted(&self.0)
     }
 
-    /// An expression that puts this schema alone on the path, until the transaction ends.
+    /// An expression that puts this schema first on the path, until the transaction ends. Unless it
+    /// is listed, `pg_temp` comes before it.
     pub(super) fn set_path(&self) -> String {
+        self.set_path_with(", pg_temp")
+    }
+
+    fn set_path_with(&self, rest: &str) -> String {
         let path = self.identifier().replace('\\', r"\\").replace('\'', "''");
-        format!("set_config('search_path', E'{path}, pg_temp', true)")
+        format!("set_config('search_path', E'{path}{rest}', true)")
     }
 }
 
@@ -180,7 +185,8 @@ impl Finder {
     /// else in the first on the role's path.
     async fn make(&self, client: &Client, partial: Option<Schema>) -> Result<Table, Failure> {
         let first = match partial.as_ref().or(self.named.as_ref()) {
-            Some(schema) => format!("SELECT {}", schema.set_path()),
+            // With `pg_temp` listed, the table would be made there if the schema is missing.
+            Some(schema) => format!("SELECT {}", schema.set_path_with("")),
             None => UNLESS_MADE.into(),
         };
         // Several statements in one text are one transaction.
@@ -200,8 +206,8 @@ impl Finder {
             },
         };
         Err(Failure::Unfit(format!(
-            "has no table penstock_v1, and it cannot be made ({cause}): let a role with CREATE on \
-             the schema connect once"
+            "has no table penstock_v1, and it cannot be made ({cause}): check that the schema \
+             exists, and let a role with CREATE on it connect once"
         )))
     }
 }
