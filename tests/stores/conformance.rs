@@ -27,6 +27,7 @@ on_every_store!(
     a_pause_leaves_the_count_and_ends_only_when_told,
     a_pause_that_has_run_out_leaves_every_permit,
     bookings_behind_a_pause_start_at_its_end_and_do_not_bunch,
+    a_pause_is_not_counted_as_used_after_a_lower_quota,
     a_lease_refuses_while_its_key_is_paused,
     a_lower_quota_shuts_nobody_out_for_long_and_raising_it_mints_nothing,
     moving_a_windows_edges_or_period_gives_no_second_allowance,
@@ -129,6 +130,17 @@ fn bookings_behind_a_pause_start_at_its_end_and_do_not_bunch(store: Store) {
     assert_eq!(limiter.usage("k").unwrap().used(), 4);
     limiter.end_pause("k").unwrap();
     assert_eq!((limiter.usage("k").unwrap().used(), book()), (4, 12));
+}
+
+fn a_pause_is_not_counted_as_used_after_a_lower_quota(store: Store) {
+    let [high, low] = [20, 2]
+        .map(|permits| store.connect(Mode::Async, "lower gap", Quota::per_hour(permits).into()));
+    high.pause_until("k", whole_second() + HOUR * 10).unwrap();
+    high.reserve("k", 15, HOUR * 11).unwrap();
+    assert!(!granted(low.try_acquire("k", 1)));
+    assert_eq!(low.usage("k").unwrap().used(), 15);
+    // Changing the quota back may round up.
+    assert!((15..=16).contains(&high.usage("k").unwrap().used()));
 }
 
 fn a_lease_refuses_while_its_key_is_paused(store: Store) {

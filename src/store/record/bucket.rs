@@ -199,10 +199,14 @@ impl Bucket {
 
     fn usage(&self, now: Timestamp) -> Usage {
         let gcra = Gcra::new(self.quota);
-        let (excess, refills_from) = self.excess.map_or((0, now), |excess| {
-            (Gcra::new(excess.quota).usage(excess.full, now).used(), now.max(excess.ends()))
+        let gap = self.gap.left(now);
+        let (excess, refills_from) = self.excess.map_or((0, now + gap), |excess| {
+            // The gap lies within the excess if the quota was lowered after the booking.
+            let within = if self.gap.ends <= excess.ends() { gap } else { Duration::ZERO };
+            let used = Gcra::new(excess.quota).usage(excess.full, now + within).used();
+            (used, now.max(excess.ends()) + (gap - within))
         });
-        let used = gcra.usage(self.full, refills_from + self.gap.left(now)).used();
+        let used = gcra.usage(self.full, refills_from).used();
         let reset_after = gcra.full_time(self.full).saturating_duration_since(now);
         Usage::new(used.saturating_add(excess), self.quota.burst(), reset_after)
     }

@@ -101,8 +101,10 @@ if changed then
 end
 if not action and not paused then return verdict end
 
-local used = math.max(full - math.max(now, excess_ends) - gap + part / unit, 0) / interval
-if excess_ends > now then used = used + (excess_ends - now) / excess_interval end
+-- The gap lies within the excess if the rate was lowered after the booking.
+local within = gap_ends <= excess_ends and gap or 0
+local used = math.max(full - math.max(now, excess_ends) - (gap - within) + part / unit, 0) / interval
+if excess_ends > now then used = used + (excess_ends - now - within) / excess_interval end
 -- Doubles leave the quotient a few parts in 2^53 off, which must not round a whole number up.
 used = math.ceil(used * (1 - 2 ^ -51))
 local reset_after = full - now + (part > 0 and 1 or 0)
