@@ -45,6 +45,8 @@ const UNLESS_MADE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     END $$";
 /// PostgreSQL silently cuts a longer name short.
 const LONGEST_NAME: usize = 63;
+/// On a `search_path` these are no names, even in quotes.
+const ALIASES: [&str; 2] = ["$user", "pg_temp"];
 
 /// The schema that holds the table.
 #[derive(Clone, PartialEq, Eq)]
@@ -56,10 +58,15 @@ impl Schema {
         quoted(&self.0)
     }
 
-    /// An expression that puts this schema alone on the path, until the transaction ends.
+    /// An expression that puts this schema first on the path, until the transaction ends. Unless it
+    /// is listed, `pg_temp` comes before it.
     pub(super) fn set_path(&self) -> String {
+        self.set_path_with(", pg_temp")
+    }
+
+    fn set_path_with(&self, rest: &str) -> String {
         let path = self.identifier().replace('\\', r"\\").replace('\'', "''");
-        format!("set_config('search_path', E'{path}, pg_temp', true)")
+        format!("set_config('search_path', E'{path}{rest}', true)")
     }
 }
 
@@ -112,6 +119,11 @@ impl Finder {
         if !options.schema.as_deref().is_none_or(is_valid) {
             return Err(Error::invalid(format_args!(
                 "schema must have 1 to {LONGEST_NAME} bytes, none of them zero"
+            )));
+        }
+        if let Some(alias) = options.schema.as_deref().filter(|name| ALIASES.contains(name)) {
+            return Err(Error::invalid(format_args!(
+                "schema must be a schema's own name, and {alias} stands for another in each session"
             )));
         }
         Ok(Self { named: options.schema.clone().map(Schema), last_used: Mutex::default() })
@@ -173,7 +185,8 @@ impl Finder {
     /// else in the first on the role's path.
     async fn make(&self, client: &Client, partial: Option<Schema>) -> Result<Table, Failure> {
         let first = match partial.as_ref().or(self.named.as_ref()) {
-            Some(schema) => format!("SELECT {}", schema.set_path()),
+            // With `pg_temp` listed, the table would be made there if the schema is missing.
+            Some(schema) => format!("SELECT {}", schema.set_path_with("")),
             None => UNLESS_MADE.into(),
         };
         // Several statements in one text are one transaction.
@@ -193,8 +206,8 @@ impl Finder {
             },
         };
         Err(Failure::Unfit(format!(
-            "has no table penstock_v1, and it cannot be made ({cause}): let a role with CREATE on \
-             the schema connect once"
+            "has no table penstock_v1, and it cannot be made ({cause}): check that the schema \
+             exists, and let a role with CREATE on it connect once"
         )))
     }
 }
