@@ -81,7 +81,8 @@ fn a_key_that_enters_two_tiers_at_once_gets_a_bucket_in_each() {
 #[test]
 fn lowering_a_quota_and_raising_it_again_forgets_no_racing_charge() {
     const HIGH: Quota = quota(8, 8);
-    model(2, || {
+    // Each change reads the whole table, so a second switch would multiply the schedules by hundreds.
+    model(1, || {
         let shared = table(&[HIGH]);
         assert_eq!(took(&shared.0, 0, 0, 8), 8);
         let ((table, _), _) = race(
