@@ -139,7 +139,7 @@ impl Standing {
     };
 
     /// The time on the clock when `call` was made.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self, call: Call) -> u64 {
         call.time().as_nanos().saturating_add(self.behind)
     }

@@ -7,38 +7,44 @@ use super::{Front, Home, Now};
 use crate::denied::{Denied, Reason};
 use crate::limit::{Call, Receipt, Standing};
 use crate::rule::Ask;
-use crate::time::Clock;
+use crate::time::{Clock, Timestamp};
 
 /// How soon a waiter looks again if the permits are there, but are claimed by one who is late.
 const SOON: Duration = Duration::from_micros(100);
 /// Waits that differ by less than this count as equally long.
 const ABOUT_EQUAL: Duration = Duration::from_millis(1);
 
+// No function that is left out of line takes a whole `Call`. That would keep each call in memory, where
+// the compiler no longer sees that a plain take has no standing.
 impl<H: Home, C: Clock> Front<'_, H, C> {
     /// A waiter's take, for at least one permit, from a limit that is not held.
     #[inline(always)]
     pub(super) fn take_in_turn(self, call: Call, standing: &Standing) -> Result<Receipt, Denied> {
-        let (home, now) = (self.home, self.time_of(call.moment));
+        let (home, n, now) = (self.home, call.n, self.time_of(call.moment));
         match home.claims().ahead_of(call, standing) {
             None if call.booking.is_some() => self.book(call),
             None => home.take_late(call.n, call.keep, standing.late, now),
-            Some(rival) => self.behind(rival, call, |keep| home.take(call.n, keep, now)),
+            Some(rival) => {
+                self.behind(rival, (n, call.keep), call.time(), move |keep| home.take(n, keep, now))
+            }
         }
     }
 
     /// Takes a place in line, for a call that is willing to.
+    #[inline(always)]
     pub(super) fn book(self, call: Call) -> Result<Receipt, Denied> {
         let max_wait = Duration::from_nanos(call.booking.map_or(0, u64::from));
         self.home.book(Ask::prepaid(call.n, max_wait), self.time_of(call.moment))
     }
 
     /// What [`take_in_turn`](Self::take_in_turn) would answer to a waiter that books nothing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_in_turn(self, call: Call, standing: &Standing) -> Result<(), Denied> {
-        let check = |keep| self.home.check(call.n.saturating_add(keep), self.time_of(call.moment));
+        let (home, n, now) = (self.home, call.n, self.time_of(call.moment));
+        let check = move |keep| home.check(n.saturating_add(keep), now);
         match self.home.claims().ahead_of(call, standing) {
             None => check(call.keep),
-            Some(rival) => self.behind(rival, call, check),
+            Some(rival) => self.behind(rival, (n, call.keep), call.time(), check),
         }
     }
 
@@ -49,13 +55,14 @@ impl<H: Home, C: Clock> Front<'_, H, C> {
     fn behind<T>(
         self,
         rival: Rival,
-        call: Call,
+        (n, keep): (u64, u64),
+        time: Timestamp,
         attempt: impl FnOnce(u64) -> Result<T, Denied>,
     ) -> Result<T, Denied> {
-        let (home, now) = (self.home, Now::given(call.time()));
-        let keep = call.keep.saturating_add(rival.permits);
+        let (home, need, now) = (self.home, n.saturating_add(keep), Now::given(time));
+        let keep = keep.saturating_add(rival.permits);
         let both_fit_after = match rival.head_start {
-            Some(head_start) => match home.check(call.n.saturating_add(keep), now) {
+            Some(head_start) => match home.check(n.saturating_add(keep), now) {
                 Ok(()) => Some(head_start),
                 Err(denied) => denied.retry_after(),
             },
@@ -71,7 +78,7 @@ impl<H: Home, C: Clock> Front<'_, H, C> {
             Err(denied) => denied.retry_after().unwrap_or(home.usage(now).reset_after().max(SOON)),
         });
         let claimed = Denied::new(Reason::Exhausted, Some(wait.min(rival.lapses_after)));
-        Err(home.check(call.need(), now).err().map_or(claimed, |own| own.or_longer(claimed)))
+        Err(home.check(need, now).err().map_or(claimed, |own| own.or_longer(claimed)))
     }
 
     /// See `Limit::plumb_claim`.

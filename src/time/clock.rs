@@ -79,7 +79,7 @@ pub(crate) fn park_for(duration: Duration) {
 /// - **A sudden change of the OS clock's rate** or a counter that stands still in a sleep is seen at
 ///   the next correction. Until then the clock can be more than 50 µs off. That takes a change of over
 ///   1,000 ppm if the clock is busy, and of over 40 ppm if it is read seldom.
-/// - **A counter that the kernel distrusts** is not used. On Linux, a correction asks once a second
+/// - **A counter that the kernel distrusts** is not used. On Linux, one correction in 40 asks
 ///   whether the counter is the kernel's own clock source. If it is not, or `/sys` cannot be read at
 ///   first, this reads the OS clock from then on. Elsewhere, use `StdClock` if the counters of
 ///   different cores may disagree.

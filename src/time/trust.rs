@@ -3,35 +3,37 @@
 //! A CPU can claim a steady counter whose cores nevertheless disagree. Linux watches for that, and then
 //! keeps its own time by another source. It can change its mind at any moment, so it is asked again.
 
-use super::os;
 use crate::sync::{AtomicU64, Ordering};
 
-const ASK_EVERY_NANOS: u64 = 1_000_000_000;
-/// In place of the time of the next question: the answer is no for good.
+/// That is once a second on a busy clock. A cold read of `/sys` takes tens of microseconds, so asking
+/// by time would make a large share of the calls slow where calls are few.
+const CORRECTIONS_PER_QUESTION: u64 = 40;
+/// In place of the count: the answer is no for good.
 const DISTRUSTED: u64 = u64::MAX;
 
-/// When the kernel is next to be asked, or zero if it has never been. Relaxed: it publishes no other
-/// memory, and an old value only brings a question too many.
+/// How many corrections have trusted the counter. Relaxed: it publishes no other memory, and a count
+/// that is lost in a race only moves the next question.
 struct Trust(AtomicU64);
 
 impl Trust {
     /// `ask` gives `None` if the kernel cannot be asked. At first that counts as a no. Later it
     /// changes nothing, since the process may only have changed its root or run out of descriptors.
-    fn holds_at(&self, now: u64, ask: impl FnOnce() -> Option<bool>) -> bool {
-        let due = self.0.load(Ordering::Relaxed);
-        if now < due {
-            return due != DISTRUSTED;
+    fn holds(&self, ask: impl FnOnce() -> Option<bool>) -> bool {
+        let count = self.0.load(Ordering::Relaxed);
+        if count == DISTRUSTED {
+            return false;
         }
-        let is_trusted = ask().unwrap_or(due != 0);
-        let next = if is_trusted { now.saturating_add(ASK_EVERY_NANOS) } else { DISTRUSTED };
+        let is_trusted =
+            !count.is_multiple_of(CORRECTIONS_PER_QUESTION) || ask().unwrap_or(count != 0);
+        let next = if is_trusted { count + 1 } else { DISTRUSTED };
         self.0.fetch_max(next, Ordering::Relaxed).max(next) != DISTRUSTED
     }
 }
 
-/// It asks the kernel at most once a second, and neither allocates nor waits.
+/// Each correction of the clock calls this. It seldom asks the kernel, and neither allocates nor waits.
 pub(super) fn kernel_trusts_the_counter() -> bool {
     static TRUST: Trust = Trust(AtomicU64::new(0));
-    TRUST.holds_at(os::now(), || match COUNTER {
+    TRUST.holds(|| match COUNTER {
         Some(name) => is_current_source(CURRENT_SOURCE, name),
         None => Some(true),
     })
@@ -63,21 +65,20 @@ fn is_current_source(path: impl AsRef<std::path::Path>, name: &str) -> Option<bo
 mod tests {
     use super::*;
 
-    const SECOND: u64 = 1_000_000_000;
-
     #[test]
-    fn the_kernel_is_asked_each_second_until_it_says_no() {
+    fn the_kernel_is_asked_now_and_then_until_it_says_no() {
         let trust = Trust(AtomicU64::new(0));
-        assert!(trust.holds_at(SECOND, || Some(true)));
-        assert!(trust.holds_at(2 * SECOND - 1, || unreachable!()));
-        assert!(trust.holds_at(2 * SECOND, || None));
-        assert!(!trust.holds_at(3 * SECOND, || Some(false)));
-        assert!(!trust.holds_at(99 * SECOND, || Some(true)));
+        for answer in [Some(true), None] {
+            assert!(trust.holds(|| answer));
+            assert!((1..CORRECTIONS_PER_QUESTION).all(|_| trust.holds(|| unreachable!())));
+        }
+        assert!(!trust.holds(|| Some(false)));
+        assert!((0..99).all(|_| !trust.holds(|| Some(true))));
     }
 
     #[test]
     fn a_kernel_that_can_never_be_asked_has_not_said_yes() {
-        assert!(!Trust(AtomicU64::new(0)).holds_at(SECOND, || None));
+        assert!(!Trust(AtomicU64::new(0)).holds(|| None));
     }
 
     #[test]
