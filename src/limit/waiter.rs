@@ -317,9 +317,10 @@ impl Waiter {
         let standing = self.standing(now.time(), now.time(), NO_DEADLINE);
         let call = Call { standing: Some(&standing), ..Call::new(n, now) };
         let lead = limit.plumb_claim(call, wait);
-        if lead == Some(Duration::ZERO) {
-            // This one yields to a waiter that did not clearly come first. On another member of a
-            // group the two may rank the other way round, and each would wait for the other for ever.
+        if lead.is_some() {
+            // One that is behind another on any member of a group claims no other member, which would
+            // stand idle for as long as the line lasts. And if the two ranked the other way round
+            // there, each would wait for the other for ever.
             limit.plumb_claim(call, None);
         }
         place.is_contested |= wait.is_some() && (is_outrun || lead.is_some());

@@ -69,6 +69,20 @@ fn a_group_that_a_slow_member_or_a_gate_holds_up_keeps_nobody_from_its_other_mem
 }
 
 #[test]
+fn a_group_that_stands_in_line_for_one_member_keeps_nobody_from_its_other_member() {
+    let clock = ManualClock::new();
+    let (shared, slow) = (empty(100, 1, &clock), empty(1, 1, &clock));
+    let (group, line) = ((&shared, &slow), || busy(&slow, 1));
+    let mut queues = [line(), line(), line(), busy(&group, 1), busy(&shared, 1)];
+    for queue in &mut queues {
+        queue.poll();
+        clock.advance(ms(1));
+    }
+    let sent = race(&clock, queues, 12_100);
+    assert!(sent[3] >= 2 && sent[4] >= 1_190, "{sent:?}");
+}
+
+#[test]
 fn an_order_that_waits_does_not_hold_up_a_cancel() {
     let clock = ManualClock::new();
     let limit = TokenBucket::new(quota(1, 10)).with_clock(clock.clone());
