@@ -40,6 +40,10 @@ pub(super) fn is_in_use(_file: &File) -> bool {
 
 pub(super) fn mark_in_use(_file: &File) {}
 
+pub(super) fn id_of(_file: &File) -> Option<[u64; 2]> {
+    None
+}
+
 pub(super) fn loss_of(_file: &File, _path: &Path) -> Option<Loss> {
     None
 }

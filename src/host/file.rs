@@ -17,7 +17,7 @@ use super::header::{BODY_START, HEADER_LEN, Header, Kind, Shape, VERSION, too_lo
 use super::link::{Close, Link, lock};
 use super::memory::Memory;
 use super::options::Options;
-use super::os::{Draft, allocate, is_in_use, mark_in_use, this_boot};
+use super::os::{Draft, allocate, id_of, is_in_use, mark_in_use, this_boot};
 use crate::limiter::ClaimSet;
 use crate::slab::{Slab, Words};
 use crate::sync::{AtomicU64, Ordering, SpinLock};
@@ -224,6 +224,14 @@ impl SharedFile {
     /// Random, and the same in every process.
     pub(super) fn hash_key(&self) -> [u64; 2] {
         self.header.key
+    }
+
+    /// The same for all handles of one file. Unlike the hash key, it is another in a copy of the file.
+    pub(super) fn id(&self) -> [u64; 2] {
+        match &self.home {
+            Home::File(link) => id_of(&link.file).unwrap_or(self.header.key),
+            Home::Process { .. } => self.header.key,
+        }
     }
 
     #[inline]

@@ -52,6 +52,11 @@ pub(super) fn mark_in_use(file: &File) {
     let _ = lock_byte(file, libc::F_OFD_SETLK, libc::F_RDLCK, IN_USE_BYTE);
 }
 
+/// No other file has the same while this one is open.
+pub(super) fn id_of(file: &File) -> Option<[u64; 2]> {
+    file.metadata().ok().map(|own| [own.dev(), own.ino()])
+}
+
 /// A path that leads nowhere proves nothing, since this process may have changed its root or its user.
 pub(super) fn loss_of(file: &File, path: &Path) -> Option<Loss> {
     let own = file.metadata().ok()?;

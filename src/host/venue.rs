@@ -68,7 +68,7 @@ impl<C: Clock + Clone> VenueLimit<C> {
         let published = Published { rule: rule.into(), margin: clock.margin() };
         let limiter = HostLimiter::join(path.as_ref(), published.own_rule()?, options)?;
         let mapped = limiter.home();
-        let file = FileClock { clock: limiter.clock(), id: mapped.file.hash_key() };
+        let file = FileClock { clock: limiter.clock(), id: mapped.file.id() };
         mapped.declare_venue(published.rule, clock.arrival(), || clock.introduce(&file))?;
         let clock = clock.following(Arc::new(file));
         Ok(Self::with_counter(published, Box::new(limiter), clock))

@@ -131,6 +131,16 @@ fn a_sync_in_one_process_serves_all_and_every_file_of_its_clock() {
 }
 
 #[test]
+fn a_sync_reaches_a_copy_that_has_taken_a_files_place() {
+    let (folder, clock) = (Folder::new(), unsynced(ms(50)));
+    gateway(&folder.file("f"), hourly(9), &clock);
+    close_everywhere(&folder.file("f"));
+    let reopened = gateway(&folder.file("f"), hourly(9), &clock);
+    assert!(clock.sync(Timestamp::now() - DAY, ms(9)));
+    assert_eq!(hours_behind(reopened.now()), 24);
+}
+
+#[test]
 fn one_wrong_reply_moves_no_files_clock_even_in_a_new_gateway() {
     let folder = Folder::new();
     let first = gateway(&folder.file("f"), hourly(9), &synced(ms(50), DAY));
