@@ -242,6 +242,11 @@ impl<C: Clock> Clock for VenueClock<C> {
                 self.time_by(file, system)
             };
         }
+        #[cfg(feature = "host")]
+        if let Some(file) = &self.file {
+            // It is a reading of the file's clock that notices when the file is deleted.
+            file.now_sharing(system);
+        }
         let local = self.clock.now_sharing(system).as_nanos();
         Timestamp::from_nanos(local.saturating_add_signed(self.shared.estimate.offset()))
     }

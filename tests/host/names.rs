@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use penstock::host::{ErrorKind, HostLimiter, HostTable};
-use penstock::{Denied, Limit, Quota, Reason, VenueLimit};
+use penstock::{Denied, Limit, ManualClock, Quota, Reason, VenueClock, VenueLimit};
 
 use crate::common::*;
 use crate::support::*;
@@ -68,6 +68,17 @@ fn a_deleted_table_or_venues_limit_is_refused() {
 }
 
 #[test]
+fn a_deleted_venues_limit_is_refused_on_a_clock_of_its_own_too() {
+    let folder = Folder::new();
+    let clock = VenueClock::new(ms(0)..=ms(50), ms(0)).with_clock(ManualClock::new());
+    let venue = VenueLimit::open_and_set(folder.file("f"), Quota::per_hour(10), &clock).unwrap();
+    assert_eq!(venue.try_acquire(1), Ok(()));
+    make_the_check_due(&folder.file("f"));
+    fs::remove_file(folder.file("f")).unwrap();
+    assert_eq!(venue.try_acquire(1), GONE);
+}
+
+#[test]
 fn a_file_that_is_moved_goes_on_until_another_takes_its_place_and_is_left_sound() {
     let (folder, quota) = (Folder::new(), Quota::per_hour(10));
     let old = HostLimiter::open(folder.file("f"), quota).unwrap();
@@ -86,7 +97,7 @@ fn a_file_that_is_moved_goes_on_until_another_takes_its_place_and_is_left_sound(
 fn a_flush_closes_a_deleted_limit_that_runs_on_another_clock() {
     let folder = Folder::new();
     let limit = HostLimiter::open(folder.file("f"), quota(1, 9)).unwrap();
-    let limit = limit.with_clock(penstock::ManualClock::new());
+    let limit = limit.with_clock(ManualClock::new());
     fs::remove_file(folder.file("f")).unwrap();
     assert_eq!((limit.flush().unwrap_err().kind(), limit.try_acquire(1)), (ErrorKind::Gone, GONE));
 }
