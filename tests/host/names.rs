@@ -78,6 +78,16 @@ fn a_deleted_venues_limit_is_refused_on_a_clock_of_its_own_too() {
     assert_eq!(venue.try_acquire(1), GONE);
 }
 
+/// That is what is left if two threads find at once that the file has been replaced.
+#[test]
+fn a_lost_table_that_is_only_marked_as_closed_is_closed_for_every_key() {
+    let folder = Folder::new();
+    let table = HostTable::open(folder.file("f"), &[Quota::per_hour(10)], 50).unwrap();
+    patch(&folder.file("f"), 256 + 32, |_| u64::MAX);
+    fs::remove_file(folder.file("f")).unwrap();
+    (0..50).for_each(|key| assert_eq!(table.try_acquire(&[key], 0, 1), GONE));
+}
+
 #[test]
 fn a_file_that_is_moved_goes_on_until_another_takes_its_place_and_is_left_sound() {
     let (folder, quota) = (Folder::new(), Quota::per_hour(10));

@@ -169,7 +169,10 @@ impl HoldTable {
     /// Holds every key for good, in a file that must no longer be counted in.
     #[cfg(feature = "host")]
     pub(crate) fn close(&self) {
-        if !self.is_closed() {
+        // Another thread may have mapped the file anew halfway through a call, which undoes the first
+        // writes and not the last.
+        let has_begun = self.filter.iter().take(1).all(|it| it.load(Ordering::Relaxed) == CLOSED);
+        if !(has_begun && self.is_closed()) {
             self.filter.iter().for_each(|word| word.store(CLOSED, Ordering::Relaxed));
             self.summary[0][0].store(CLOSED, Ordering::Relaxed);
         }
