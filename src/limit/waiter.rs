@@ -78,6 +78,10 @@ struct Place {
     times_behind: u8,
     /// How much longer the owner of that claim had waited, at the last look.
     lead: Duration,
+    /// A bit for each member of a group that has held it up, and which it has therefore claimed.
+    claimed_members: u16,
+    /// How often such a member's permits were gone all the same, to callers that do not wait.
+    times_robbed: u8,
 }
 
 /// What a driver does next.
@@ -316,6 +320,9 @@ impl Waiter {
         let wait = denied.retry_after().filter(|_| denied.reason() == Reason::Exhausted);
         let standing = self.standing(now.time(), now.time(), NO_DEADLINE);
         let call = Call { standing: Some(&standing), ..Call::new(n, now) };
+        if denied.member().is_some_and(|member| place.is_starved_by(member, is_outrun)) {
+            limit.plumb_claim(call, None);
+        }
         let lead = limit.plumb_claim(call, wait);
         if lead.is_some() {
             // One that is behind another on any member of a group claims no other member, which would
@@ -446,7 +453,21 @@ impl Place {
             is_contested: false,
             times_behind: 0,
             lead: Duration::ZERO,
+            claimed_members: 0,
+            times_robbed: 0,
         }
+    }
+
+    /// Notes which member of a group refused. It tells whether that member is being drained in spite
+    /// of the claim, so that claims on the other members would keep those idle for nothing.
+    fn is_starved_by(&mut self, member: usize, is_outrun: bool) -> bool {
+        let bit = 1 << member.min(15);
+        let is_robbed = is_outrun && self.claimed_members & bit != 0;
+        self.times_robbed = self.times_robbed.saturating_add(is_robbed.into());
+        // A nested group is one member, and may lose a part that it had not claimed yet.
+        let is_starved = is_robbed && self.times_robbed > 2;
+        self.claimed_members = if is_starved { bit } else { self.claimed_members | bit };
+        is_starved
     }
 }
 

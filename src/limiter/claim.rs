@@ -14,13 +14,15 @@
 //!
 //! | bits of a claim | hold |
 //! | --- | --- |
-//! | 122 to 127 | the length in bits of what the owner keeps back for a `Headroom` |
-//! | 74 to 121 | when the owner began to wait, in units of 2¹⁴ ns |
-//! | 58 to 73 | the owner's token |
-//! | 32 to 57 | when the claim lapses, in units of 2²⁰ ns, wrapping |
-//! | 31 | whether it is crowded |
-//! | 12 to 30 | a tag that tells the keys of a table apart |
-//! | 6 to 11, 0 to 5 | the permits, rounded up: a shift, and the number to shift |
+//! | 116 to 127 | what the owner keeps back for a `Headroom`, as an amount |
+//! | 68 to 115 | when the owner began to wait, in units of 2¹⁴ ns |
+//! | 52 to 67 | the owner's token |
+//! | 26 to 51 | when the claim lapses, in units of 2²⁰ ns, wrapping |
+//! | 25 | whether it is crowded |
+//! | 12 to 24 | a tag that tells apart the keys of a table that share a set of words |
+//! | 0 to 11 | the permits, as an amount |
+//!
+//! An *amount* is six bits of shift above six bits of number. It is exact up to 32, and rounded up beyond.
 //!
 //! Zero is no claim. The first three fields are the *rank*, and the lower rank goes first. So a
 //! waiter that keeps permits back never holds up the callers that they are kept for.
@@ -39,11 +41,11 @@ const HEAD_START: u64 = 2_000_000;
 /// Only a wait of this many nanoseconds earns a head start, so that those cost little of the rate.
 const LONG_WAIT: u64 = 5 * HEAD_START;
 
-const KEEP_SHIFT: u32 = 122;
-const SINCE_SHIFT: u32 = 74;
-const TOKEN_SHIFT: u32 = 58;
-const LAPSE_SHIFT: u32 = 32;
-const CROWDED_SHIFT: u32 = 31;
+const KEEP_SHIFT: u32 = 116;
+const SINCE_SHIFT: u32 = 68;
+const TOKEN_SHIFT: u32 = 52;
+const LAPSE_SHIFT: u32 = 26;
+const CROWDED_SHIFT: u32 = 25;
 const TAG_SHIFT: u32 = 12;
 /// The units of the two times are 2 to the power of these, in nanoseconds.
 const SINCE_UNIT: u32 = 14;
@@ -138,7 +140,7 @@ impl<'a> Claims<'a> {
     fn find_rival(self, keep: u64, now: u64, standing: &Standing) -> Option<Rival> {
         let claims = self.words.iter().map(|word| word.load_at(now));
         let first = claims.filter(|it| it.tag() == self.tag && it.stands_at(now)).min()?;
-        if standing.token.is_some_and(|token| first.token() == u16::from(token).into()) {
+        if standing.token.is_some_and(|token| first.token() == u64::from(token.get())) {
             return None;
         }
         let own = Claim::at(now, 1, keep, standing, self.tag);
@@ -218,16 +220,13 @@ impl Claim {
         let lapses = now.saturating_add(LEASE.as_nanos() as u64) >> LAPSE_UNIT;
         let since = now.saturating_sub(standing.waited) >> SINCE_UNIT;
         let token = standing.token.map_or(u16::MAX, u16::from);
-        let permits = n.clamp(1, 1 << 62);
-        // Five bits are kept, and rounding up may carry into a sixth.
-        let shift = bit_length(permits).saturating_sub(5);
         Self(
-            field(bit_length(keep).min(63), KEEP_SHIFT, u128::BITS)
+            field(amount(keep), KEEP_SHIFT, u128::BITS)
                 | field(since, SINCE_SHIFT, KEEP_SHIFT)
                 | field(token.into(), TOKEN_SHIFT, SINCE_SHIFT)
                 | field(lapses, LAPSE_SHIFT, TOKEN_SHIFT)
                 | field(tag, TAG_SHIFT, CROWDED_SHIFT)
-                | field(shift << 6 | permits.div_ceil(1 << shift), 0, TAG_SHIFT),
+                | field(amount(n.max(1)), 0, TAG_SHIFT),
         )
     }
 
@@ -299,6 +298,10 @@ fn field(value: u64, from: u32, to: u32) -> u128 {
     u128::from(value % (1 << (to - from))) << from
 }
 
-fn bit_length(value: u64) -> u64 {
-    (u64::BITS - value.leading_zeros()).into()
+/// `permits` in twelve bits. More permits never give a smaller amount.
+fn amount(permits: u64) -> u64 {
+    let permits = permits.min(1 << 62);
+    // Five bits are kept, and rounding up may carry into a sixth.
+    let shift = (u64::BITS - permits.leading_zeros()).saturating_sub(5);
+    u64::from(shift) << 6 | permits.div_ceil(1 << shift)
 }

@@ -83,6 +83,35 @@ fn a_group_that_stands_in_line_for_one_member_keeps_nobody_from_its_other_member
 }
 
 #[test]
+fn a_group_that_is_starved_of_one_member_lets_go_of_its_other_member() {
+    let clock = ManualClock::new();
+    let (shared, slow) = (empty(97, 1, &clock), empty(1, 1, &clock));
+    let group = (&shared, &slow);
+    let mut queues = [busy(&group, 1), busy(&shared, 1)];
+    for millis in 0..30_000 {
+        let _ = slow.try_acquire(1);
+        queues.iter_mut().take(millis + 1).for_each(|queue| _ = queue.poll());
+        clock.advance(ms(1));
+    }
+    let sent = queues.map(|queue| queue.sent);
+    assert!(sent[0] == 0 && sent[1] >= 2_300, "{sent:?}");
+}
+
+#[test]
+fn a_waiter_that_keeps_more_back_does_not_undo_the_turns_of_those_that_keep_less() {
+    let clock = ManualClock::new();
+    let limit = empty(100, 20, &clock);
+    let (keeping_7, keeping_4) = (Headroom::new(&limit, 7), Headroom::new(&limit, 4));
+    let mut queues = [busy(&keeping_7, 1), busy(&keeping_4, 1), busy(&keeping_4, 10)];
+    for queue in &mut queues {
+        queue.poll();
+        clock.advance(ms(1));
+    }
+    let sent = race(&clock, queues, 5_000);
+    assert!(sent[1] >= 30 && sent[2] >= 30, "{sent:?}");
+}
+
+#[test]
 fn an_order_that_waits_does_not_hold_up_a_cancel() {
     let clock = ManualClock::new();
     let limit = TokenBucket::new(quota(1, 10)).with_clock(clock.clone());
