@@ -268,9 +268,10 @@ fn a_lost_reply_closes_every_connection_and_not_just_the_first() {
             "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'retired' {more}"
         ))
     };
-    eventually("all four are open", || {
+    // One that is still logging in at the fault is newer than the fault, and may stay.
+    eventually("all four have carried a call", || {
         race(8, &|_| (0..10).filter(|_| granted(limiter.try_acquire("k", 1))).count());
-        sessions("") == "4"
+        sessions("AND query LIKE '%penstock_v1_call($1%'") == "4"
     });
     let older = format!("AND backend_start < '{}'", database.text("now()"));
     relay.plan("lossy", Fault::Cut);
