@@ -81,23 +81,21 @@ fn a_key_that_enters_two_tiers_at_once_gets_a_bucket_in_each() {
 #[test]
 fn lowering_a_quota_and_raising_it_again_forgets_no_racing_charge() {
     const HIGH: Quota = quota(8, 8);
-    // Each change reads the whole table, so a second switch would multiply the schedules by hundreds.
-    model(1, || {
-        let shared = table(&[HIGH]);
-        assert_eq!(took(&shared.0, 0, 0, 8), 8);
-        let ((table, _), _) = race(
-            shared,
-            [
-                |(table, _)| {
-                    table.set_quota_at(0, quota(2, 2), T0).unwrap();
-                    table.set_quota_at(0, HIGH, T0).unwrap();
-                },
-                |(table, _)| table.key(&0, 0).charge_at(4, T0),
-            ],
-        );
-        // Each change rounds up by a nanosecond's refill at most.
-        assert_eq!(table.key(&0, 0).usage_at(T0).reset_after().as_micros(), 1_500_000);
-    });
+    let lower: fn(&Table) = |table| table.set_quota_at(0, quota(2, 2), T0).unwrap();
+    let raise: fn(&Table) = |table| table.set_quota_at(0, HIGH, T0).unwrap();
+    let nothing: fn(&Table) = |_| {};
+    // One change races at a time. With both, the older values that loom tries for each load are too many.
+    for [before, racing, after] in [[nothing, lower, raise], [lower, raise, nothing]] {
+        model(1, move || {
+            let (table, _) = table(&[HIGH]);
+            assert_eq!(took(&table, 0, 0, 8), 8);
+            before(&table);
+            let (table, _) = race(table, [racing, |table| table.key(&0, 0).charge_at(4, T0)]);
+            after(&table);
+            // Each change rounds up by a nanosecond's refill at most.
+            assert_eq!(table.key(&0, 0).usage_at(T0).reset_after().as_micros(), 1_500_000);
+        });
+    }
 }
 
 #[test]
