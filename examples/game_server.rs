@@ -144,7 +144,7 @@ impl Server {
     fn operate(&mut self, now: Timestamp) {
         if self.tighten_at.take_if(|at| *at <= now).is_some() {
             self.packets_in.set_quota_at(GUEST, TIGHTER, now).expect("the tier exists");
-            self.audit[0].change(TIGHTER, now);
+            self.audit[0].lower(TIGHTER, now);
         }
         if self.ban_at.take_if(|at| *at <= now).is_some() {
             let until = now + Duration::from_secs(600);
@@ -325,14 +325,23 @@ impl PlainBucket {
         Self { quota, owed: 0, updated: Timestamp::ZERO, passed: 0 }
     }
 
-    fn change(&mut self, quota: Quota, now: Timestamp) {
+    fn refill(&mut self, now: Timestamp) {
         let elapsed = now.saturating_duration_since(self.updated).as_nanos();
         self.owed = self.owed.saturating_sub(elapsed * u128::from(self.quota.permits()));
-        (self.quota, self.updated) = (quota, now);
+        self.updated = now;
+    }
+
+    /// What is owed beyond the new burst takes as long to refill as it would have at the old rate.
+    fn lower(&mut self, quota: Quota, now: Timestamp) {
+        self.refill(now);
+        let excess = self.owed.saturating_sub(u128::from(quota.burst()) * Self::PERMIT);
+        self.owed -=
+            excess - excess * u128::from(quota.permits()) / u128::from(self.quota.permits());
+        self.quota = quota;
     }
 
     fn offer(&mut self, n: u64, now: Timestamp) -> bool {
-        self.change(self.quota, now);
+        self.refill(now);
         let owed = self.owed + u128::from(n) * Self::PERMIT;
         let passes = owed <= u128::from(self.quota.burst()) * Self::PERMIT;
         if passes {

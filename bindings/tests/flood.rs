@@ -16,9 +16,10 @@ fn flood(limit: impl Limit) -> Result<(), Box<dyn Error>> {
 fn main() -> Result<(), Box<dyn Error>> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [path, rule] => flood(HostLimiter::open(path, rule.parse::<Rule>()?)?),
-        [path, quota, key] => {
-            flood(HostTable::open(path, &[quota.parse()?], 100)?.key(key.as_bytes(), 0))
-        }
+        [path, quota, key] => flood(
+            HostTable::open(path, &[quota.parse::<penstock::Quota>()?], 100)?
+                .key(key.as_bytes(), 0),
+        ),
         _ => Err("usage: flood FILE RULE [KEY]".into()),
     }
 }
