@@ -69,9 +69,9 @@ pub(crate) fn swap_until_won<T: Copy, E>(
     mut step: impl FnMut(T) -> Result<T, E>,
     swap: impl Fn(T, T) -> Result<T, T>,
 ) -> Result<Change<T>, E> {
-    /// It must outlast the line's trip to a distant core, or the winner gets no run of calls. Any
-    /// longer only adds to the tail, which `cargo bench --bench behaviour tail` shows.
-    const STAND_ASIDE: u32 = 10;
+    /// It must outlast the line's trip to the most distant core, or the winner gets no run of calls: at
+    /// 10, two Zen 5 cores sometimes lose half their throughput. Any longer only adds to the tail.
+    const STAND_ASIDE: u32 = 15;
     /// So many losses in a row mean a crowd, which insisting would only make worse.
     const LOSSES_BETWEEN_PAUSES: u32 = 8;
     let mut losses = 0_u32;
