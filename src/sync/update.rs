@@ -69,8 +69,8 @@ pub(crate) fn swap_until_won<T: Copy, E>(
     mut step: impl FnMut(T) -> Result<T, E>,
     swap: impl Fn(T, T) -> Result<T, T>,
 ) -> Result<Change<T>, E> {
-    /// It must outlast the line's trip to the most distant core, or the winner gets no run of calls: at
-    /// 10, two Zen 5 cores sometimes lose half their throughput. Any longer only adds to the tail.
+    /// It must outlast the line's trip to another core, or the winner gets no run of calls. Longer
+    /// buys throughput with tail latency. `cargo bench --bench behaviour tail` shows both.
     const STAND_ASIDE: u32 = 15;
     /// So many losses in a row mean a crowd, which insisting would only make worse.
     const LOSSES_BETWEEN_PAUSES: u32 = 8;
